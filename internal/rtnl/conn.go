@@ -1,0 +1,190 @@
+// Package rtnl is the netlink plumbing of the core packages.
+//
+// It keeps messages raw, because vishvananda/netlink's structs drop attributes
+// that an exact restore needs, and it reads into one buffer, because that
+// library copies every message of a dump and cannot abandon one.
+package rtnl
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/niclend/niclend/internal/namespace"
+)
+
+// ErrInterrupted means that a table kept changing while it was dumped.
+var ErrInterrupted = errors.New("netlink dump interrupted by concurrent changes")
+
+const dumpAttempts = 20
+
+// Conn is a netlink socket bound to one namespace, which it keeps alive. The
+// kernel answers within the sending call, so no call waits for a reply. A Conn
+// is not safe for concurrent use.
+type Conn struct {
+	fd  int
+	seq uint32
+	buf []byte
+}
+
+// Dial opens a socket of the given protocol, such as unix.NETLINK_ROUTE, in ns.
+func Dial(ns *namespace.Handle, protocol int) (*Conn, error) {
+	fd, err := ns.Socket(unix.AF_NETLINK, unix.SOCK_RAW, protocol)
+	if err != nil {
+		return nil, err
+	}
+	// Strict checking makes the kernel apply dump filters instead of ignoring them.
+	for _, option := range []int{unix.NETLINK_EXT_ACK, unix.NETLINK_CAP_ACK, unix.NETLINK_GET_STRICT_CHK} {
+		if err := unix.SetsockoptInt(fd, unix.SOL_NETLINK, option, 1); err != nil {
+			_ = unix.Close(fd)
+			return nil, os.NewSyscallError("setsockopt", err)
+		}
+	}
+	return &Conn{fd: fd, buf: make([]byte, 32<<10)}, nil
+}
+
+// Close releases the socket. Later calls fail.
+func (c *Conn) Close() {
+	_ = unix.Close(c.fd)
+	c.fd = -1
+}
+
+// Do sends a request that changes something. Errors match their unix.Errno and
+// carry the kernel's explanation.
+func (c *Conn) Do(kind, flags uint16, body []byte) error {
+	return c.exchange(kind, flags|unix.NLM_F_ACK, body, func([]byte) bool { return true })
+}
+
+// Get sends a request and returns a copy of its one reply.
+func (c *Conn) Get(kind uint16, body []byte) (reply []byte, err error) {
+	err = c.exchange(kind, unix.NLM_F_ACK, body, func(m []byte) bool {
+		reply = append([]byte(nil), m...)
+		return true
+	})
+	return reply, err
+}
+
+// Scan streams a dump to each, whose argument is valid only during the call. If
+// the table changes meanwhile, Scan calls reset and starts again. If each
+// returns false the rest is left unread and the Conn is closed, since the kernel
+// can abandon a dump in no other way.
+func (c *Conn) Scan(kind uint16, body []byte, reset func(), each func([]byte) bool) (err error) {
+	for range dumpAttempts {
+		if err = c.exchange(kind, unix.NLM_F_DUMP, body, each); !errors.Is(err, ErrInterrupted) {
+			break
+		}
+		reset()
+	}
+	return err
+}
+
+// Dump returns what pick keeps of a consistent dump. pick must not retain its argument.
+func Dump[T any](c *Conn, kind uint16, body []byte, pick func([]byte) (T, bool)) ([]T, error) {
+	var kept []T
+	err := c.Scan(kind, body, func() { kept = nil }, func(m []byte) bool {
+		if v, ok := pick(m); ok {
+			kept = append(kept, v)
+		}
+		return true
+	})
+	if err != nil {
+		return nil, err
+	}
+	return kept, nil
+}
+
+func (c *Conn) exchange(kind, flags uint16, body []byte, each func([]byte) bool) error {
+	if err := c.send(kind, flags, body); err != nil {
+		return err
+	}
+	interrupted := false
+	for {
+		b, err := c.receive(flags&unix.NLM_F_DUMP == unix.NLM_F_DUMP && kind != unix.RTM_GETLINK)
+		if err != nil {
+			return err
+		}
+		for len(b) >= unix.NLMSG_HDRLEN {
+			size, mkind, mflags, seq := int(U32(b)), U16(b[4:]), U16(b[6:]), U32(b[8:])
+			if size < unix.NLMSG_HDRLEN || size > len(b) {
+				return fmt.Errorf("netlink message of %d bytes in a packet of %d", size, len(b))
+			}
+			payload := b[unix.NLMSG_HDRLEN:size]
+			b = b[min(align(size), len(b)):]
+			if seq != c.seq {
+				continue
+			}
+			interrupted = interrupted || mflags&unix.NLM_F_DUMP_INTR != 0
+			if mkind == unix.NLMSG_DONE || mkind == unix.NLMSG_ERROR {
+				if err := status(mkind, mflags, payload); err != nil || !interrupted {
+					return err
+				}
+				return ErrInterrupted
+			}
+			if !each(payload) {
+				c.Close()
+				return nil
+			}
+		}
+	}
+}
+
+func (c *Conn) send(kind, flags uint16, body []byte) error {
+	c.seq++
+	m := make([]byte, 0, unix.NLMSG_HDRLEN+len(body))
+	m = binary.NativeEndian.AppendUint32(m, uint32(cap(m)))
+	m = binary.NativeEndian.AppendUint16(m, kind)
+	m = binary.NativeEndian.AppendUint16(m, flags|unix.NLM_F_REQUEST)
+	m = binary.NativeEndian.AppendUint32(m, c.seq)
+	m = append(append(m, 0, 0, 0, 0), body...)
+	for {
+		if err := unix.Sendto(c.fd, m, 0, &unix.SockaddrNetlink{Family: unix.AF_NETLINK}); !errors.Is(err, unix.EINTR) {
+			return os.NewSyscallError("sendto", err)
+		}
+	}
+}
+
+// receive reads one packet. Dump packets are at most 32 KiB, except for links;
+// for other packets it first asks for the size, as a PF's message has no bound.
+func (c *Conn) receive(bounded bool) ([]byte, error) {
+	for {
+		flags := unix.MSG_TRUNC | unix.MSG_DONTWAIT
+		if !bounded {
+			flags |= unix.MSG_PEEK
+		}
+		n, _, err := unix.Recvfrom(c.fd, c.buf, flags)
+		switch {
+		case errors.Is(err, unix.EINTR):
+		case err != nil:
+			return nil, os.NewSyscallError("recvfrom", err)
+		case !bounded:
+			if bounded = true; n > len(c.buf) {
+				c.buf = make([]byte, n)
+			}
+		case n > len(c.buf):
+			return nil, fmt.Errorf("netlink packet of %d bytes was truncated", n)
+		default:
+			return c.buf[:n], nil
+		}
+	}
+}
+
+// status decodes the message that ends an exchange.
+func status(kind, flags uint16, payload []byte) error {
+	if len(payload) < 4 || U32(payload) == 0 {
+		return nil
+	}
+	errno := unix.Errno(-int32(U32(payload)))
+	skip := 4
+	if kind == unix.NLMSG_ERROR {
+		skip += unix.NLMSG_HDRLEN
+	}
+	if flags&unix.NLM_F_ACK_TLVS != 0 && len(payload) > skip {
+		if why := String(Attrs(payload[skip:]).Get(unix.NLMSGERR_ATTR_MSG)); why != "" {
+			return fmt.Errorf("%w (%s)", errno, why)
+		}
+	}
+	return errno
+}

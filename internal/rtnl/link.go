@@ -1,0 +1,150 @@
+package rtnl
+
+import (
+	"bytes"
+	"errors"
+	"net"
+
+	"golang.org/x/sys/unix"
+)
+
+// Bits of IFLA_EXT_MASK.
+const (
+	FilterVF        = 1 << 0
+	FilterSkipStats = 1 << 3
+)
+
+// Link is a decoded link message. Attrs holds all of it, for the rarer attributes.
+type Link struct {
+	Index    int
+	Type     uint16 // ARPHRD_*
+	Flags    uint32 // IFF_*
+	Name     string
+	AltNames []string
+	Alias    string
+	Kind     string // "veth", "macvlan", ...; empty for most hardware
+	MAC      net.HardwareAddr
+	PermMAC  net.HardwareAddr
+	MTU      int
+	Master   int
+	// Parent is the index of the link this one rests on, or of a veth's peer.
+	// With ParentElsewhere it is an index in the namespace whose ID is ParentNetnsID.
+	Parent          int
+	ParentElsewhere bool
+	ParentNetnsID   int32
+	// BusDevice names the hardware in any namespace (Linux 5.14): a PCI address,
+	// but virtioN for virtio.
+	BusDevice string
+	PortName  string
+	Attrs     Attrs
+}
+
+// Up reports whether the link is administratively up.
+func (l *Link) Up() bool { return l.Flags&unix.IFF_UP != 0 }
+
+// Carrier reports whether the link is up and has carrier.
+func (l *Link) Carrier() bool { return l.Flags&unix.IFF_LOWER_UP != 0 }
+
+// LinkHeader starts a link message that sets the flags in change to their value in flags.
+func LinkHeader(index int, flags, change uint32) Attrs { return Words(0, uint32(index), flags, change) }
+
+// ParseLink decodes a link message into memory of its own.
+func ParseLink(m []byte) (Link, bool) {
+	if len(m) < unix.SizeofIfInfomsg {
+		return Link{}, false
+	}
+	l := Link{Type: U16(m[2:]), Index: int(U32(m[4:])), Flags: U32(m[8:]), Attrs: bytes.Clone(m[unix.SizeofIfInfomsg:])}
+	for kind, v := range l.Attrs.All {
+		switch kind {
+		case unix.IFLA_IFNAME:
+			l.Name = String(v)
+		case unix.IFLA_IFALIAS:
+			l.Alias = String(v)
+		case unix.IFLA_ADDRESS:
+			l.MAC = v
+		case unix.IFLA_PERM_ADDRESS:
+			l.PermMAC = v
+		case unix.IFLA_MTU:
+			l.MTU = int(U32(v))
+		case unix.IFLA_MASTER:
+			l.Master = int(U32(v))
+		case unix.IFLA_LINK:
+			l.Parent = int(U32(v))
+		case unix.IFLA_LINK_NETNSID:
+			l.ParentElsewhere, l.ParentNetnsID = true, int32(U32(v))
+		case unix.IFLA_PARENT_DEV_NAME:
+			l.BusDevice = String(v)
+		case unix.IFLA_PHYS_PORT_NAME:
+			l.PortName = String(v)
+		case unix.IFLA_LINKINFO:
+			l.Kind = String(Attrs(v).Get(unix.IFLA_INFO_KIND))
+		case unix.IFLA_PROP_LIST:
+			for _, name := range Attrs(v).All {
+				l.AltNames = append(l.AltNames, String(name))
+			}
+		}
+	}
+	return l, true
+}
+
+// Links lists the namespace's links.
+func (c *Conn) Links() ([]Link, error) {
+	// With a mask the kernel sizes its packets for the largest link.
+	return Dump(c, unix.RTM_GETLINK, LinkHeader(0, 0, 0).PutU32(unix.IFLA_EXT_MASK, FilterSkipStats), ParseLink)
+}
+
+// LinkByIndex returns one link. The error matches unix.ENODEV if there is none.
+func (c *Conn) LinkByIndex(index int) (Link, error) { return c.GetLink(LinkHeader(index, 0, 0)) }
+
+// LinkByName is like LinkByIndex for a name or an altname.
+func (c *Conn) LinkByName(name string) (Link, error) {
+	const altNameSize = 128
+	switch {
+	case name == "" || len(name) >= altNameSize:
+		return Link{}, unix.ENODEV
+	case len(name) >= unix.IFNAMSIZ:
+		return c.GetLink(LinkHeader(0, 0, 0).PutString(unix.IFLA_ALT_IFNAME, name))
+	}
+	return c.GetLink(LinkHeader(0, 0, 0).PutString(unix.IFLA_IFNAME, name))
+}
+
+// GetLink returns the link that request selects.
+func (c *Conn) GetLink(request Attrs) (Link, error) {
+	m, err := c.Get(unix.RTM_GETLINK, request)
+	if err != nil {
+		return Link{}, err
+	}
+	l, ok := ParseLink(m)
+	if !ok {
+		return Link{}, errors.New("short link message")
+	}
+	return l, nil
+}
+
+// SetLink applies attributes to a link. The kernel applies them one by one, so
+// after an error some may have taken effect.
+func (c *Conn) SetLink(index int, attrs Attrs) error {
+	return c.Do(unix.RTM_SETLINK, 0, append(LinkHeader(index, 0, 0), attrs...))
+}
+
+// SetFlags sets the link flags in change to their value in flags.
+func (c *Conn) SetFlags(index int, flags, change uint32) error {
+	return c.Do(unix.RTM_SETLINK, 0, LinkHeader(index, flags, change))
+}
+
+// DeleteLink destroys a virtual link.
+func (c *Conn) DeleteLink(index int) error { return c.Do(unix.RTM_DELLINK, 0, LinkHeader(index, 0, 0)) }
+
+// AddAltName gives a link another name.
+func (c *Conn) AddAltName(index int, name string) error {
+	return c.Do(unix.RTM_NEWLINKPROP, 0, altName(index, name))
+}
+
+// DeleteAltName removes an altname.
+func (c *Conn) DeleteAltName(index int, name string) error {
+	return c.Do(unix.RTM_DELLINKPROP, 0, altName(index, name))
+}
+
+func altName(index int, name string) Attrs {
+	return LinkHeader(index, 0, 0).PutNested(unix.IFLA_PROP_LIST, Attrs{}.PutString(unix.IFLA_ALT_IFNAME, name))
+}
