@@ -1,0 +1,77 @@
+package netnsmove
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// Errors that callers act on, for errors.Is. Selecting a NIC can also fail with
+// nic.ErrNotFound, nic.ErrAmbiguous and nic.ErrInvalid, and reading a record
+// with ipstate.ErrDamaged and ipstate.ErrNewerFormat.
+var (
+	// ErrInvalid is matched by a *FieldError.
+	ErrInvalid = errors.New("invalid request")
+	// ErrBusy is matched by a *BusyError.
+	ErrBusy = errors.New("NIC is busy")
+	// ErrProtected means that the node needs the NIC; see Request.AllowProtected.
+	ErrProtected = errors.New("NIC is protected")
+	// ErrUnavailable means that the device cannot be lent as it is, as when it has no driver.
+	ErrUnavailable = errors.New("NIC is unavailable")
+	// ErrNameTaken means that the pod already has an interface of the requested name.
+	ErrNameTaken = errors.New("interface name is taken")
+	// ErrNoCarrier means that Config.WaitForCarrier ran out.
+	ErrNoCarrier = errors.New("no carrier")
+	// ErrNoLoan means that there is no such loan.
+	ErrNoLoan = errors.New("no such loan")
+	// ErrDrift means that a lent NIC is no longer as the loan set it up.
+	ErrDrift = errors.New("NIC differs from its loan")
+	// ErrUnfinished means that a return has done what it can for now. The rest
+	// stays in the record for the next return, loan or reconcile.
+	ErrUnfinished = errors.New("return is unfinished")
+)
+
+// FieldError reports a bad value in a request.
+type FieldError struct {
+	// Field is the path in JSON spelling, such as "routes[1].gateway". For a
+	// request's own fields it is "netns", "owner.id" and the like.
+	Field  string
+	Value  string
+	Reason string
+}
+
+func (e *FieldError) Error() string {
+	const most = 80
+	value := e.Value
+	if len(value) > most {
+		value = strings.ToValidUTF8(value[:most], "") + "..."
+	}
+	return fmt.Sprintf("%s %q: %s", e.Field, value, e.Reason)
+}
+
+// Is matches ErrInvalid.
+func (e *FieldError) Is(target error) bool { return target == ErrInvalid }
+
+// BusyError reports the loan or reservation that stands in a request's way.
+type BusyError struct {
+	Loan Loan
+}
+
+func (e *BusyError) Error() string {
+	l := e.Loan
+	verb := "lent to"
+	switch {
+	case l.Phase == PhaseReserved:
+		verb = "reserved for"
+	case l.Child != nil:
+		verb = "shared with"
+	}
+	text := fmt.Sprintf("%s is %s %s", l.Device.ID, verb, l.Owner)
+	if l.Labels.PodName != "" {
+		text += fmt.Sprintf(" (pod %s/%s)", l.Labels.PodNamespace, l.Labels.PodName)
+	}
+	return text
+}
+
+// Is matches ErrBusy.
+func (e *BusyError) Is(target error) bool { return target == ErrBusy }

@@ -1,0 +1,140 @@
+package netnsmove
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/niclend/niclend/nic"
+)
+
+// Owner names the holder of one NIC. Both parts are at most 253 letters, digits
+// and ._-:@+ characters, and an ID starts with a letter or digit.
+type Owner struct {
+	// ID is typically a sandbox ID.
+	ID string `json:"id"`
+	// Slot tells the NICs of one ID apart. It may be empty.
+	Slot string `json:"slot,omitempty"`
+}
+
+// String returns "ID/Slot", or the ID alone.
+func (o Owner) String() string {
+	if o.Slot == "" {
+		return o.ID
+	}
+	return o.ID + "/" + o.Slot
+}
+
+// Labels are kept with a loan for the caller's use and change nothing about it.
+// Each is at most 1,024 bytes.
+type Labels struct {
+	// Manager names the program that made the loan, so that it can tell its own.
+	Manager string `json:"manager,omitempty"`
+	// Network names what asked for the NIC, such as a CNI network or a claim.
+	Network      string `json:"network,omitempty"`
+	PodNamespace string `json:"podNamespace,omitempty"`
+	PodName      string `json:"podName,omitempty"`
+	PodUID       string `json:"podUID,omitempty"`
+}
+
+// Request asks for one NIC.
+type Request struct {
+	Device nic.Selector
+	// Netns is the path of the pod's network namespace. The loan counts as
+	// abandoned once that path is gone or names another namespace.
+	Netns  string
+	Owner  Owner
+	Config Config
+	Labels Labels
+	// Child, if set, shares the NIC through a new interface instead of moving it.
+	Child *Child
+	// Reservation is the owner under which Reserve set this NIC aside, if it did.
+	Reservation Owner
+	// AllowProtected lends a NIC that the node needs. It is an administrator's
+	// decision: never take it from a pod's author.
+	AllowProtected bool
+}
+
+// Phase is how far a loan has come.
+type Phase string
+
+// The phases of a loan. Later releases may add more.
+const (
+	PhaseReserved  Phase = "reserved"  // set aside, still on the host
+	PhaseLending   Phase = "lending"   // on its way into the pod, or interrupted
+	PhaseLent      Phase = "lent"      // in the pod and configured
+	PhaseReturning Phase = "returning" // on its way back; see Loan.Unfinished
+	PhaseDamaged   Phase = "damaged"   // the record cannot be read; see Loan.Unfinished
+)
+
+// Loan describes a loan or a reservation. It is a snapshot and holds nothing open.
+type Loan struct {
+	// ID names the loan's record: the NIC's ID, with a suffix for a child.
+	ID    string `json:"id"`
+	Phase Phase  `json:"phase"`
+	// Owner holds the loan or, in PhaseReserved, the reservation.
+	Owner Owner `json:"owner,omitzero"`
+	// Reservation is the owner to which the NIC falls back after this loan.
+	Reservation Owner     `json:"reservation,omitzero"`
+	Labels      Labels    `json:"labels,omitzero"`
+	Since       time.Time `json:"since,omitzero"`
+	// Device is the NIC, or a child's parent, as it was on the host.
+	Device nic.Device `json:"device,omitzero"`
+	Child  *Child     `json:"child,omitempty"`
+	Netns  string     `json:"netns,omitempty"`
+	// Interface is what the pod was given. For a device driven from user space
+	// (Device.Userspace) nothing is moved, and it holds only the name.
+	Interface Interface `json:"interface,omitzero"`
+	// RDMA is the NIC's RDMA device as the pod sees it after the move.
+	RDMA *RDMA `json:"rdma,omitempty"`
+	// Warnings name what could not be carried in, or will not be restored.
+	Warnings []string `json:"warnings,omitempty"`
+	// Unfinished names what keeps a return from ending.
+	Unfinished []string `json:"unfinished,omitempty"`
+}
+
+// Interface is a lent NIC as it was set up in the pod.
+type Interface struct {
+	Name      string         `json:"name"`
+	MAC       string         `json:"mac,omitempty"`
+	MTU       int            `json:"mtu,omitempty"`
+	Addresses []netip.Prefix `json:"addresses,omitempty"`
+	// Routes leaves out those that the kernel derives from the addresses.
+	Routes []Route `json:"routes,omitempty"`
+	Rules  []Rule  `json:"rules,omitempty"`
+}
+
+// RDMA describes the RDMA device of a lent NIC.
+type RDMA struct {
+	Name string `json:"name"`
+	// Exclusive says that the device moved into the pod, and the host cannot see it.
+	Exclusive bool `json:"exclusive,omitempty"`
+	// CharDevices are paths under /dev. In exclusive mode a move can change them.
+	CharDevices []string `json:"charDevices,omitempty"`
+	// GIDs are the entries that belong to the pod's interface.
+	GIDs []GID `json:"gids,omitempty"`
+}
+
+// GID is an entry of an RDMA port's address table.
+type GID struct {
+	Port    int        `json:"port"`
+	Index   int        `json:"index"`
+	Address netip.Addr `json:"address"`
+	// Type is as the kernel names it, such as "RoCE v2".
+	Type string `json:"type,omitempty"`
+}
+
+// LinkStatus is the present condition of a lent NIC. The counters are the
+// link's own and do not start at zero with a loan.
+type LinkStatus struct {
+	Name      string `json:"name"`
+	Up        bool   `json:"up"`
+	Carrier   bool   `json:"carrier"`
+	RxBytes   uint64 `json:"rxBytes"`
+	TxBytes   uint64 `json:"txBytes"`
+	RxPackets uint64 `json:"rxPackets"`
+	TxPackets uint64 `json:"txPackets"`
+	RxErrors  uint64 `json:"rxErrors"`
+	TxErrors  uint64 `json:"txErrors"`
+	RxDropped uint64 `json:"rxDropped"`
+	TxDropped uint64 `json:"txDropped"`
+}
