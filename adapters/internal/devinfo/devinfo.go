@@ -1,0 +1,97 @@
+// Package devinfo writes the device-info files of the Network Plumbing Working
+// Group, which Multus copies into a pod's network-status annotation.
+package devinfo
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// The directories in which Multus looks for a device plugin's files, and keeps
+// those of attachments.
+const (
+	DevicePluginDir = "/var/run/k8s.cni.cncf.io/devinfo/dp"
+	CNIDir          = "/var/run/k8s.cni.cncf.io/devinfo/cni"
+)
+
+// PCI describes a PCI function. Only Address is required.
+type PCI struct {
+	Address    string `json:"pci-address"`
+	PFAddress  string `json:"pf-pci-address,omitempty"`
+	RDMADevice string `json:"rdma-device,omitempty"`
+	// These two come from other device plugins, and are only passed on.
+	VhostNet    string `json:"vhost-net,omitempty"`
+	Representor string `json:"representor-device,omitempty"`
+}
+
+type file struct {
+	Type    string `json:"type"`
+	Version string `json:"version"`
+	PCI     PCI    `json:"pci"`
+}
+
+// ErrOtherType means that a file describes no PCI function, but a vDPA device or the like.
+var ErrOtherType = errors.New("not of type pci")
+
+// FileName is the name of a device plugin's file for one device of a resource,
+// such as "amd.com/nic".
+func FileName(resource, deviceID string) string {
+	return strings.ReplaceAll(resource+"-"+deviceID, "/", "-") + "-device.json"
+}
+
+// Read returns the PCI function that a file describes.
+func Read(path string) (PCI, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return PCI{}, err
+	}
+	var f file
+	if err = json.Unmarshal(data, &f); err == nil && f.Type != "pci" {
+		err = ErrOtherType
+	}
+	if err != nil {
+		return PCI{}, fmt.Errorf("device-info file %s: %w", path, err)
+	}
+	return f.PCI, nil
+}
+
+// Write creates or replaces a file, and its directory. No reader sees half of it.
+func Write(path string, pci PCI) error {
+	data, err := json.Marshal(file{Type: "pci", Version: "1.1.0", PCI: pci})
+	if err != nil {
+		return err
+	}
+	return Replace(path, data, 0o444)
+}
+
+// Replace puts data at path by rename, making the directory if need be.
+func Replace(path string, data []byte, mode fs.FileMode) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	tmp, err := os.CreateTemp(filepath.Dir(path), ".niclend-*")
+	if err != nil {
+		return err
+	}
+	_, err = tmp.Write(data)
+	if err = errors.Join(err, tmp.Chmod(mode), tmp.Close()); err == nil {
+		err = os.Rename(tmp.Name(), path)
+	}
+	if err != nil {
+		_ = os.Remove(tmp.Name())
+	}
+	return err
+}
+
+// Remove deletes a file, if it is there.
+func Remove(path string) error {
+	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
