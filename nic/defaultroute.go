@@ -1,0 +1,153 @@
+package nic
+
+import (
+	"bytes"
+	"errors"
+	"net/netip"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/niclend/niclend/internal/rtnl"
+)
+
+// exit is one path of a default route in the main table.
+type exit struct {
+	link   int
+	metric uint32
+	source netip.Addr
+}
+
+// defaultRoutes remembers what has been read of the default routes.
+type defaultRoutes struct {
+	v4, v6Chosen, v6 lazyExits
+}
+
+type lazyExits struct {
+	exits []exit
+	err   error
+	done  bool
+}
+
+func (z *lazyExits) get(read func() ([]exit, error)) ([]exit, error) {
+	if !z.done {
+		z.exits, z.err = read()
+		z.done = true
+	}
+	return z.exits, z.err
+}
+
+// bestExits returns the usable exits with the lowest metric: IPv4's, or IPv6's if
+// there are none. It may return only some of them, if those do not satisfy needAll.
+func (h *host) bestExits(usable func(exit) bool, needAll func([]exit) bool) ([]exit, error) {
+	exits, err := h.defaults.v4.get(func() ([]exit, error) { return h.dumpExits(unix.AF_INET) })
+	if best := lowest(exits, usable); len(best) > 0 || err != nil {
+		return best, err
+	}
+	// IPv6 dumps its default routes last. The one that the kernel chooses is
+	// enough to clear every NIC that it does not depend on.
+	exits, err = h.defaults.v6Chosen.get(h.chosenExits6)
+	if errors.Is(err, unix.ENETUNREACH) || errors.Is(err, unix.EOPNOTSUPP) {
+		return nil, nil
+	}
+	if best := lowest(exits, usable); len(best) > 0 && !needAll(best) {
+		return best, nil
+	}
+	exits, err = h.defaults.v6.get(func() ([]exit, error) { return h.dumpExits(unix.AF_INET6) })
+	return lowest(exits, usable), err
+}
+
+func lowest(exits []exit, usable func(exit) bool) (best []exit) {
+	for _, e := range exits {
+		switch {
+		case !usable(e):
+		case len(best) == 0 || e.metric < best[0].metric:
+			best = []exit{e}
+		case e.metric == best[0].metric:
+			best = append(best, e)
+		}
+	}
+	return best
+}
+
+// isDefault accepts a route with no destination, source or TOS that leads somewhere.
+func isDefault(m []byte) bool {
+	return len(m) >= unix.SizeofRtMsg && m[1] == 0 && m[2] == 0 && m[3] == 0 &&
+		m[4] == unix.RT_TABLE_MAIN && rtnl.Route(m).Type() == unix.RTN_UNICAST
+}
+
+func (h *host) dumpExits(family uint8) ([]exit, error) {
+	// Abandoning a dump costs the socket.
+	conn, err := rtnl.Dial(h.ns, unix.NETLINK_ROUTE)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	var routes []rtnl.Route
+	err = conn.Scan(unix.RTM_GETROUTE, rtnl.RouteFilter(family, unix.RT_TABLE_MAIN, 0), func() { routes = nil }, func(m []byte) bool {
+		if isDefault(m) && m[0] == family {
+			routes = append(routes, bytes.Clone(m))
+		}
+		// IPv4 routes come in order of address.
+		return family != unix.AF_INET || len(m) < unix.SizeofRtMsg || rtnl.Route(m).Dst().Addr().IsUnspecified()
+	})
+	if err != nil && !errors.Is(err, unix.ENOENT) {
+		return nil, err
+	}
+	return h.exitsOf(routes...)
+}
+
+// chosenExits6 looks up an address in unassigned space. It returns nothing if
+// some other route than a default one matches.
+func (h *host) chosenExits6() ([]exit, error) {
+	request := append(rtnl.Attrs{unix.AF_INET6, 128, 0, 0, 0, 0, 0, 0}, rtnl.Words(unix.RTM_F_FIB_MATCH)...)
+	m, err := h.conn.Get(unix.RTM_GETROUTE, request.PutAddr(unix.RTA_DST, netip.AddrFrom16([16]byte{0xa0})))
+	if err != nil || !isDefault(m) {
+		return nil, err
+	}
+	return h.exitsOf(m)
+}
+
+func (h *host) exitsOf(routes ...rtnl.Route) (exits []exit, err error) {
+	for _, r := range routes {
+		attrs := r.Attrs()
+		paths := slices.Collect(r.Paths())
+		if id := attrs.Get(rtnl.RTANexthopID); id != nil && len(paths) == 0 {
+			if paths, err = h.nexthopPaths(rtnl.U32(id)); err != nil {
+				return nil, err
+			}
+		}
+		for _, p := range paths {
+			e := exit{p.Link, rtnl.U32(attrs.Get(unix.RTA_PRIORITY)), rtnl.Addr(attrs.Get(unix.RTA_PREFSRC))}
+			// With ignore_routes_with_linkdown, a path without carrier is reported as dead too.
+			if l := h.byIndex[p.Link]; l != nil && l.Up() && (p.Flags&unix.RTNH_F_DEAD == 0 || !l.Carrier()) {
+				exits = append(exits, e)
+			}
+		}
+	}
+	return exits, nil
+}
+
+// nexthopPaths resolves a nexthop object or group.
+func (h *host) nexthopPaths(id uint32) (paths []rtnl.Path, err error) {
+	const headerSize, memberSize = 8, 8
+	m, err := h.conn.Get(unix.RTM_GETNEXTHOP, make(rtnl.Attrs, headerSize).PutU32(unix.NHA_ID, id))
+	if errors.Is(err, unix.ENOENT) {
+		return nil, nil
+	}
+	if err != nil || len(m) < headerSize {
+		return nil, err
+	}
+	attrs := rtnl.Attrs(m[headerSize:])
+	if oif := attrs.Get(unix.NHA_OIF); oif != nil {
+		return []rtnl.Path{{Link: int(rtnl.U32(oif)), Flags: uint8(rtnl.U32(m[4:]))}}, nil
+	}
+	for member := range slices.Chunk(attrs.Get(unix.NHA_GROUP), memberSize) {
+		more, err := h.nexthopPaths(rtnl.U32(member))
+		if err != nil {
+			return nil, err
+		}
+		paths = append(paths, more...)
+	}
+	return paths, nil
+}

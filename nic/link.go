@@ -1,0 +1,83 @@
+package nic
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/niclend/niclend/internal/rtnl"
+)
+
+// identify describes a link and its hardware as far as selectors need.
+func (h *host) identify(l *rtnl.Link) Device {
+	d := Device{ID: l.Name, Kind: KindVirtual, Driver: l.Kind, SysfsPath: "/sys/devices/virtual/net/" + l.Name}
+	if f, ok := h.functionOf[l.Index]; ok {
+		d = h.hardware(f)
+		if d.Port = h.port(f, d, l); d.Port != "" {
+			d.ID += "/" + d.Port
+		}
+		d.Representor = isRepresentor(l)
+	}
+	d.Name, d.AltNames, d.Index = l.Name, l.AltNames, l.Index
+	d.MAC, d.PermanentMAC = l.MAC.String(), l.PermMAC.String()
+	d.MTU, d.Up, d.Carrier = l.MTU, l.Up(), l.Carrier()
+	d.LinkType, d.LinkKind = linkType(l.Type), l.Kind
+	if broadcast := l.Attrs.Get(unix.IFLA_BROADCAST); l.Type == unix.ARPHRD_INFINIBAND && len(broadcast) == 20 {
+		d.PKey = fmt.Sprintf("0x%02x%02x", broadcast[8], broadcast[9])
+	}
+	d.Unavailable = cmp.Or(d.Unavailable, immovable(l))
+	return d
+}
+
+func linkType(arphrd uint16) string {
+	switch arphrd {
+	case unix.ARPHRD_ETHER:
+		return "ether"
+	case unix.ARPHRD_INFINIBAND:
+		return "infiniband"
+	case unix.ARPHRD_LOOPBACK:
+		return "loopback"
+	case unix.ARPHRD_NONE:
+		return "none"
+	}
+	return strconv.Itoa(int(arphrd))
+}
+
+// immovable says why the kernel would refuse to move a link.
+func immovable(l *rtnl.Link) string {
+	if l.Type == unix.ARPHRD_LOOPBACK {
+		return "it is the loopback device"
+	}
+	switch l.Kind {
+	case "bridge", "bond", "team", "vrf", "batadv", "hsr":
+		return "a " + l.Kind + " cannot change namespace"
+	}
+	// Linux 6.15 says so itself. Before, the fallback tunnels are known by name.
+	const iflaNetnsImmutable = 67
+	immutable := l.Attrs.Get(iflaNetnsImmutable)
+	fixed := rtnl.U8(immutable) != 0
+	if immutable == nil {
+		switch l.Kind + " " + l.Name {
+		case "ipip tunl0", "sit sit0", "gre gre0", "gretap gretap0", "erspan erspan0", "vti ip_vti0",
+			"vti6 ip6_vti0", "ip6tnl ip6tnl0", "ip6gre ip6gre0", "openvswitch ovs-system":
+			fixed = true
+		}
+	}
+	if fixed {
+		return "the kernel does not let it change namespace"
+	}
+	return ""
+}
+
+// parentOf returns the index of the link in this namespace that l rests on, or zero.
+func parentOf(l *rtnl.Link) int {
+	switch {
+	case l.ParentElsewhere, l.Parent == l.Index, l.Kind == "veth", l.Kind == "netkit", l.Kind == "vxcan":
+		return 0
+	case l.Kind == "vxlan":
+		return int(rtnl.U32(l.Attrs.Get(unix.IFLA_LINKINFO).Get(unix.IFLA_INFO_DATA).Get(unix.IFLA_VXLAN_LINK)))
+	}
+	return l.Parent
+}
