@@ -113,14 +113,20 @@ func (ns *NS) Do(fn func() error) error {
 	if !Isolated() {
 		return ErrNotIsolated
 	}
+	return Enter(ns.Path, fn)
+}
+
+// Enter is Do for the namespace at path. It needs no isolation, so that
+// read-only tools can use it.
+func Enter(path string, fn func() error) error {
 	return onThread(func() error {
-		fd, err := unix.Open(ns.Path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 		if err == nil {
 			err = unix.Setns(fd, unix.CLONE_NEWNET)
 			_ = unix.Close(fd)
 		}
 		if err != nil {
-			return fmt.Errorf("enter namespace %s: %w", ns.Path, err)
+			return fmt.Errorf("enter namespace %s: %w", path, err)
 		}
 		return fn()
 	})
