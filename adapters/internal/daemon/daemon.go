@@ -1,0 +1,142 @@
+// Package daemon is what the daemons' mains have in common: flags, logs, probes,
+// the metrics endpoint and a clean stop.
+//
+// Daemons use the host's network, and a rolling update runs two on one node. So
+// an instance is probed through a socket in its own pod (--probe), and takes the
+// metrics port whenever the other lets go of it.
+package daemon
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"log/slog"
+	"os/signal"
+	"syscall"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/niclend/niclend/adapters/internal/version"
+	"github.com/niclend/niclend/netnsmove"
+)
+
+// Command describes one daemon.
+type Command struct {
+	// Name is the program's name and Summary a sentence for --help.
+	Name, Summary string
+	// Flags, if set, adds the daemon's own flags.
+	Flags func(*flag.FlagSet)
+	// Setup builds the daemon's parts once the flags are parsed. If it returns
+	// none, the program has done its job and ends.
+	Setup func(context.Context, Env) ([]Part, error)
+}
+
+// Env is what the common flags come to.
+type Env struct {
+	Log    *slog.Logger
+	Stdout io.Writer
+	// Core holds the state directory, the view of the host and the logger.
+	Core netnsmove.Options
+	// Metrics is served at /metrics.
+	Metrics prometheus.Registerer
+}
+
+// Part is one service of a daemon.
+type Part struct {
+	Name string
+	// Run serves until its context ends. If it returns earlier, the daemon fails.
+	Run func(context.Context) error
+	// Ready, if set, says why the part cannot serve at present.
+	Ready func(context.Context) error
+}
+
+// Main runs the daemon until SIGTERM or SIGINT, with the arguments after the
+// program's name. It returns the exit status: 1 for a failure, 2 for bad usage.
+func (c Command) Main(args []string, stdout, stderr io.Writer) int {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
+	defer stop()
+	context.AfterFunc(ctx, stop) // a second signal kills
+	return c.run(ctx, args, stdout, stderr)
+}
+
+func (c Command) run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	var common flags
+	set := flag.NewFlagSet(c.Name, flag.ContinueOnError)
+	set.SetOutput(io.Discard)
+	common.register(set)
+	if c.Flags != nil {
+		c.Flags(set)
+	}
+	err := common.parse(set, args)
+	switch {
+	case errors.Is(err, flag.ErrHelp):
+		fmt.Fprintf(stdout, "Usage: %s [flags]\n\n%s\n\n", c.Name, c.Summary)
+		set.SetOutput(stdout)
+		set.PrintDefaults()
+		return 0
+	case err != nil:
+		fmt.Fprintf(stderr, "%s: %v\nRun %s --help for the flags.\n", c.Name, err, c.Name)
+		return 2
+	case common.version:
+		fmt.Fprintln(stdout, c.Name, version.String())
+		return 0
+	case common.probe != "":
+		err = probe(ctx, common.probeSocket, common.probe)
+	default:
+		err = c.serve(ctx, &common, stdout, stderr)
+	}
+	if err != nil {
+		fmt.Fprintf(stderr, "%s: %v\n", c.Name, err)
+		return 1
+	}
+	return 0
+}
+
+func (c Command) serve(ctx context.Context, common *flags, stdout, stderr io.Writer) error {
+	log := common.logger(stderr)
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	parts, err := c.Setup(ctx, Env{Log: log, Stdout: stdout, Core: common.core(log), Metrics: registry})
+	if err != nil || len(parts) == 0 {
+		return err
+	}
+	handler := endpoints(parts, registry)
+	if common.probeSocket != "" {
+		parts = append(parts, Part{Name: "probe socket", Run: func(ctx context.Context) error {
+			return serveSocket(ctx, common.probeSocket, handler)
+		}})
+	}
+	if common.listen != "" {
+		parts = append(parts, Part{Name: "metrics port", Run: func(ctx context.Context) error {
+			return servePort(ctx, common.listen, handler, log)
+		}})
+	}
+	log.Info("starting", "program", c.Name, "version", version.String())
+	if err := runAll(ctx, parts); err != nil {
+		return err
+	}
+	log.Info("stopped")
+	return nil
+}
+
+// runAll runs the parts until ctx or one of them ends, and waits for them all.
+func runAll(ctx context.Context, parts []Part) error {
+	group, ctx := errgroup.WithContext(ctx)
+	for _, part := range parts {
+		group.Go(func() error {
+			err := part.Run(ctx)
+			switch {
+			case ctx.Err() != nil && (err == nil || errors.Is(err, context.Canceled)):
+				return nil
+			case err == nil:
+				return fmt.Errorf("%s stopped by itself", part.Name)
+			}
+			return fmt.Errorf("%s: %w", part.Name, err)
+		})
+	}
+	return group.Wait()
+}

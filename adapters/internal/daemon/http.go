@@ -1,0 +1,124 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+)
+
+const (
+	requestLimit = 10 * time.Second
+	portRetry    = time.Second
+)
+
+func endpoints(parts []Part, metrics prometheus.Gatherer) http.Handler {
+	mux := http.NewServeMux()
+	// A gzip writer would hold more memory than the page that it shrinks.
+	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{
+		ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: 4, DisableCompression: true,
+	}))
+	// A part that stops ends the process, so to answer is to be alive.
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
+		var errs []error
+		for _, part := range parts {
+			if part.Ready == nil {
+				continue
+			}
+			if err := part.Ready(r.Context()); err != nil {
+				errs = append(errs, fmt.Errorf("%s: %w", part.Name, err))
+			}
+		}
+		if err := errors.Join(errs...); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Fprintln(w, "ok")
+	})
+	return mux
+}
+
+// servePort serves at a TCP address, waiting for it while another process has it.
+func servePort(ctx context.Context, address string, handler http.Handler, log *slog.Logger) error {
+	for first := true; ; first = false {
+		listener, err := net.Listen("tcp", address)
+		if err == nil {
+			log.Info("serving metrics", "address", listener.Addr().String())
+			return serve(ctx, listener, handler)
+		}
+		if !errors.Is(err, syscall.EADDRINUSE) {
+			return err
+		}
+		if first {
+			log.Warn("the metrics port is in use; waiting for it", "address", address)
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(portRetry):
+		}
+	}
+}
+
+// serveSocket serves at a Unix socket, replacing one that a killed process left.
+func serveSocket(ctx context.Context, path string, handler http.Handler) error {
+	if info, err := os.Lstat(path); err == nil && info.Mode().Type() == os.ModeSocket {
+		if conn, err := net.Dial("unix", path); err == nil {
+			conn.Close()
+			return fmt.Errorf("another process serves %s: give each instance a --probe-socket of its own", path)
+		}
+		if err := os.Remove(path); err != nil {
+			return err
+		}
+	}
+	listener, err := net.Listen("unix", path)
+	if err != nil {
+		return err
+	}
+	return serve(ctx, listener, handler)
+}
+
+func serve(ctx context.Context, listener net.Listener, handler http.Handler) error {
+	server := &http.Server{Handler: handler, ReadTimeout: requestLimit, WriteTimeout: requestLimit, IdleTimeout: 2 * time.Minute}
+	defer server.Close()
+	defer context.AfterFunc(ctx, func() { server.Close() })()
+	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
+}
+
+// probe asks the instance at a socket for an endpoint, and fails unless all is well.
+func probe(ctx context.Context, socket, endpoint string) error {
+	client := http.Client{Timeout: requestLimit, Transport: &http.Transport{
+		DisableKeepAlives: true,
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "unix", socket)
+		},
+	}}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://localhost/"+endpoint, nil)
+	if err != nil {
+		return err
+	}
+	response, err := client.Do(request)
+	if err != nil {
+		return fmt.Errorf("no answer: %w", errors.Unwrap(err))
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	if err == nil && response.StatusCode != http.StatusOK {
+		err = fmt.Errorf("not ready: %s", strings.TrimSpace(string(body)))
+	}
+	return err
+}

@@ -1,0 +1,221 @@
+// Package pool decides which NICs a node offers: the pool config, and an
+// inventory that follows the NICs it selects through loans and faults.
+package pool
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/niclend/niclend/netnsmove"
+	"github.com/niclend/niclend/nic"
+)
+
+const (
+	maxConfig   = 1 << 20
+	maxChildren = 1024
+)
+
+var (
+	resourceName = regexp.MustCompile(`^[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?$`)
+	domainName   = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`)
+)
+
+// Config is the resourceList of the SR-IOV device plugin, with a few more keys.
+type Config struct {
+	Pools []*Pool
+	// Warnings name the keys that are accepted and have no effect.
+	Warnings []string
+}
+
+// Pool is a named set of NICs. It does not change once parsed.
+type Pool struct {
+	// Name and Prefix make the resource's name. Prefix may be empty.
+	Name, Prefix string
+	// ExcludeTopology hides the NICs' NUMA nodes from kubelet.
+	ExcludeTopology bool
+	// DisableDeviceConfig keeps the device plugin's prepare command from running.
+	DisableDeviceConfig bool
+	// AllowProtected offers NICs that the node needs.
+	AllowProtected bool
+	// Children, if set, offers new interfaces on each NIC instead of the NIC.
+	Children *Children
+
+	subfunctions     bool
+	selectors        []selector
+	attributes       map[string]Attribute
+	deviceAttributes []perDevice[Attribute]
+	additionalInfo   []perDevice[string]
+}
+
+// Children describes the interfaces through which pods share a NIC.
+type Children struct {
+	netnsmove.Child
+	// Count is how many each NIC offers.
+	Count int
+}
+
+// Physical returns the config of one pool, with an empty name, of all hardware NICs.
+func Physical() *Config {
+	return &Config{Pools: []*Pool{{selectors: []selector{{}}}}}
+}
+
+// Parse reads a config in JSON or YAML. An error names the line and the key.
+func Parse(data []byte) (*Config, error) {
+	root, err := document(data)
+	if err != nil {
+		return nil, err
+	}
+	var c Config
+	top := node{r: &reader{}, yaml: root}
+	top.object(fields{"resourceList": func(list node) {
+		list.each(func(n node) {
+			p := readPool(n)
+			for _, earlier := range c.Pools {
+				if earlier.Name == p.Name && earlier.Prefix == p.Prefix {
+					n.fail("resourceName %q is there twice; to join two selections, list both under selectors", p.Name)
+				}
+			}
+			c.Pools = append(c.Pools, p)
+		})
+	}})
+	if len(c.Pools) == 0 {
+		top.fail("want a resourceList with at least one pool")
+	}
+	if top.r.err != nil {
+		return nil, top.r.err
+	}
+	c.Warnings = top.r.warnings
+	return &c, nil
+}
+
+// document returns the root of the one document in data.
+func document(data []byte) (*yaml.Node, error) {
+	if len(data) > maxConfig {
+		return nil, fmt.Errorf("the config has %d bytes, and the limit is %d", len(data), maxConfig)
+	}
+	data = bytes.TrimPrefix(data, []byte("\uFEFF"))
+	if bytes.HasPrefix(bytes.TrimSpace(data), []byte("{")) {
+		// JSON allows a tab in places where YAML does not, and none within a string.
+		data = bytes.ReplaceAll(data, []byte("\t"), []byte(" "))
+	}
+	var root *yaml.Node
+	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
+		var doc yaml.Node
+		err := decoder.Decode(&doc)
+		switch {
+		case errors.Is(err, io.EOF) && root == nil:
+			return nil, errors.New("the config is empty: want a resourceList")
+		case errors.Is(err, io.EOF):
+			return root, nil
+		case err != nil:
+			return nil, fmt.Errorf("neither JSON nor YAML: %s", strings.TrimPrefix(err.Error(), "yaml: "))
+		case doc.Content[0].ShortTag() == "!!null":
+		case root != nil:
+			return nil, fmt.Errorf("line %d: a second document; put all pools in one resourceList", doc.Content[0].Line)
+		default:
+			root = doc.Content[0]
+		}
+	}
+}
+
+func readPool(n node) *Pool {
+	p := &Pool{}
+	n.object(fields{
+		"resourceName": func(n node) {
+			if p.Name = n.text(); !resourceName.MatchString(p.Name) {
+				n.want("at most 63 letters and digits, with - _ or . between them (a prefix goes in resourcePrefix)")
+			}
+		},
+		"resourcePrefix": func(n node) {
+			if p.Prefix = n.text(); p.Prefix != "" && !ValidPrefix(p.Prefix) {
+				n.want("a domain in lower case, such as example.com, outside kubernetes.io")
+			}
+		},
+		"deviceType": func(n node) {
+			kind := n.text()
+			p.subfunctions = strings.EqualFold(kind, "auxNetDevice")
+			if kind != "" && !p.subfunctions && !strings.EqualFold(kind, "netDevice") {
+				n.want("netDevice or auxNetDevice")
+			}
+		},
+		"selectors":           func(n node) { n.each(func(n node) { p.selectors = append(p.selectors, readSelector(n)) }) },
+		"excludeTopology":     func(n node) { p.ExcludeTopology = n.boolean() },
+		"disableDeviceConfig": func(n node) { p.DisableDeviceConfig = n.boolean() },
+		"allowProtected":      func(n node) { p.AllowProtected = n.boolean() },
+		"enableExporterHealthCheck": func(n node) {
+			if n.boolean() {
+				n.warn("has no effect; health comes from the kernel")
+			}
+		},
+		"additionalInfo":   func(n node) { p.additionalInfo = readPerDevice(n, readInfo) },
+		"attributes":       func(n node) { p.attributes = readAttributes(n) },
+		"deviceAttributes": func(n node) { p.deviceAttributes = readPerDevice(n, readAttributes) },
+		"children":         func(n node) { p.Children = readChildren(n) },
+	})
+	if p.Name == "" {
+		n.fail("resourceName is missing")
+	}
+	if len(p.selectors) == 0 {
+		n.fail("selectors is missing")
+	}
+	return p
+}
+
+// ValidPrefix reports whether kubelet takes a prefix for an extended resource.
+func ValidPrefix(prefix string) bool {
+	// Kubernetes checks the name with "requests." before it.
+	return len(prefix) <= 253-len("requests.") && domainName.MatchString(prefix) &&
+		!strings.HasSuffix(prefix, "kubernetes.io") && !strings.HasPrefix(prefix, "requests.")
+}
+
+func readChildren(n node) *Children {
+	c := &Children{}
+	n.object(fields{
+		"count": func(n node) { c.Count = n.integer(1, maxChildren) },
+		"kind":  func(n node) { c.Kind = n.text() },
+		"mode":  func(n node) { c.Mode = n.text() },
+		"vlan":  func(n node) { c.VLAN = n.integer(1, 4094) },
+	})
+	switch err := c.Validate(); {
+	case err != nil:
+		n.fail("%v", err)
+	case c.Count == 0:
+		n.fail("count is missing")
+	case c.VLAN != 0 && c.Count > 1:
+		n.fail("count is %d, but a NIC can have only one interface for VLAN %d", c.Count, c.VLAN)
+	}
+	return c
+}
+
+// Match returns the first pool that selects d, or nil. It looks at nothing but
+// d, so it works on the device in a loan's record.
+func (c *Config) Match(d nic.Device) *Pool {
+	for _, p := range c.Pools {
+		if p.selects(d, false) {
+			return p
+		}
+	}
+	return nil
+}
+
+// WantsRDMA reports whether d is selected with isRdma, which asks for its RDMA
+// devices to be passed to the container.
+func (p *Pool) WantsRDMA(d nic.Device) bool { return p.selects(d, true) }
+
+func (p *Pool) selects(d nic.Device, withRDMA bool) bool {
+	if p.subfunctions != (d.Kind == nic.KindSubfunction) {
+		return false
+	}
+	for _, s := range p.selectors {
+		if (s.rdma || !withRDMA) && s.matches(d) {
+			return true
+		}
+	}
+	return false
+}
