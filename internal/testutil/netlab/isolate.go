@@ -24,7 +24,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// IsolatedEnv, set to 1, declares that the machine is disposable, as a guest or
+// IsolatedEnv is set to 1 to declare that the machine is disposable, as a guest or
 // a test cluster's node is. Main then runs the tests where they are.
 const IsolatedEnv = "NETLAB_ISOLATED"
 
@@ -192,7 +192,7 @@ func cover(dir string, needed []string) error {
 
 func neededDirs() []string {
 	dirs := []string{os.TempDir()}
-	for _, env := range []string{"HOME", "GOROOT", "GOPATH", "GOCACHE", "GOMODCACHE", "GOCOVERDIR"} {
+	for _, env := range []string{"HOME", "GOROOT", "GOPATH", "GOCACHE", "GOMODCACHE", "GOCOVERDIR", "GOTMPDIR"} {
 		dirs = append(dirs, os.Getenv(env))
 	}
 	if self, err := os.Executable(); err == nil {

@@ -67,9 +67,6 @@ func (c *command) route() {
 		return bits
 	}
 	m.Dst_len = prefix(unix.RTA_DST)
-	if c.family == 0 && slices.Contains(c.words, "inet6") {
-		c.family = unix.AF_INET // Only IPv4 routes name their gateway's family.
-	}
 	for c.more() {
 		switch word := c.next(); word {
 		case "from":
