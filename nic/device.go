@@ -101,6 +101,10 @@ type CharDevice struct {
 // Lendable reports whether the device can be lent without an override.
 func (d Device) Lendable() bool { return d.Protected == "" && d.Unavailable == "" }
 
+// Away reports whether the device is Unavailable only because its link is in
+// another namespace, as that of a lent NIC is.
+func (d Device) Away() bool { return d.Unavailable == linkAway }
+
 // AuxType returns the type of an auxiliary device: "sf" for "mlx5_core.sf.2".
 func (d Device) AuxType() string {
 	parts := strings.Split(d.Aux, ".")

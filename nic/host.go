@@ -17,6 +17,7 @@ import (
 type host struct {
 	ns        *namespace.Handle
 	conn      *rtnl.Conn
+	ioctl     int // a socket for asking drivers
 	fs        sysfs
 	protected []netip.Addr
 
@@ -29,7 +30,6 @@ type host struct {
 	addresses    map[int][]netip.Prefix
 	allAddresses bool
 	defaults     defaultRoutes
-	driver       driverQueries
 }
 
 func survey(ctx context.Context, ns *namespace.Handle, opts Options) (*host, error) {
@@ -45,6 +45,10 @@ func survey(ctx context.Context, ns *namespace.Handle, opts Options) (*host, err
 		h.protected = append(h.protected, addr.Unmap().WithZone(""))
 	}
 	if h.conn, err = rtnl.Dial(ns, unix.NETLINK_ROUTE); err != nil {
+		return nil, err
+	}
+	if h.ioctl, err = ns.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0); err != nil {
+		h.conn.Close()
 		return nil, err
 	}
 	if h.links, err = h.conn.Links(); err != nil {
@@ -67,7 +71,7 @@ func survey(ctx context.Context, ns *namespace.Handle, opts Options) (*host, err
 
 func (h *host) close() {
 	h.conn.Close()
-	h.driver.close()
+	_ = unix.Close(h.ioctl)
 }
 
 // addressesOf returns a link's addresses, in the kernel's order.

@@ -18,7 +18,12 @@ func (h *host) identify(l *rtnl.Link) Device {
 		if d.Port = h.port(f, d, l); d.Port != "" {
 			d.ID += "/" + d.Port
 		}
-		d.Representor = isRepresentor(l)
+		if d.Representor = isRepresentor(l); d.Representor {
+			d.RDMA, d.NumVFs, d.TotalVFs = nil, 0, 0 // these are the uplink's
+		}
+		if h.fs.exists(d.SysfsPath + "/ieee80211") {
+			d.Unavailable = "a wireless link cannot change namespace without its radio"
+		}
 	}
 	d.Name, d.AltNames, d.Index = l.Name, l.AltNames, l.Index
 	d.MAC, d.PermanentMAC = l.MAC.String(), l.PermMAC.String()
