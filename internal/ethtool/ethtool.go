@@ -1,0 +1,76 @@
+// Package ethtool reads and writes a link's ethtool settings over netlink
+// (Linux 5.7).
+//
+// safchain/ethtool is not used: its ioctls address a link by name, miss the
+// newer ring and coalescing fields, and clear a megabyte for each list of names.
+package ethtool
+
+import (
+	"errors"
+	"fmt"
+	"math"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/niclend/niclend/internal/namespace"
+	"github.com/niclend/niclend/internal/rtnl"
+)
+
+// Conn talks to the links of one namespace. It is not safe for concurrent use.
+type Conn struct {
+	nl     *rtnl.Conn
+	family uint16
+}
+
+// Dial opens a Conn. The error matches errors.ErrUnsupported if the kernel has
+// no ethtool netlink.
+func Dial(ns *namespace.Handle) (*Conn, error) {
+	nl, err := rtnl.Dial(ns, unix.NETLINK_GENERIC)
+	if err != nil {
+		return nil, err
+	}
+	reply, err := nl.Get(unix.GENL_ID_CTRL, header(unix.CTRL_CMD_GETFAMILY).PutString(unix.CTRL_ATTR_FAMILY_NAME, unix.ETHTOOL_GENL_NAME))
+	if errors.Is(err, unix.ENOENT) {
+		err = errors.ErrUnsupported
+	}
+	if err != nil {
+		nl.Close()
+		return nil, fmt.Errorf("ethtool netlink: %w", err)
+	}
+	return &Conn{nl: nl, family: rtnl.U16(payload(reply).Get(unix.CTRL_ATTR_FAMILY_ID))}, nil
+}
+
+// Close releases the socket.
+func (c *Conn) Close() { c.nl.Close() }
+
+// Speed returns the link's speed in Mbit/s, or zero if it is unknown.
+func (c *Conn) Speed(index int) (mbps int, err error) {
+	attrs, err := c.get(unix.ETHTOOL_MSG_LINKMODES_GET, index, unix.ETHTOOL_FLAG_COMPACT_BITSETS)
+	if speed := rtnl.U32(attrs.Get(unix.ETHTOOL_A_LINKMODES_SPEED)); speed <= math.MaxInt32 {
+		mbps = int(speed)
+	}
+	return mbps, err
+}
+
+func header(command uint8) rtnl.Attrs { return rtnl.Attrs{command, unix.ETHTOOL_GENL_VERSION, 0, 0} }
+
+func payload(reply []byte) rtnl.Attrs { return reply[min(len(reply), unix.GENL_HDRLEN):] }
+
+// request starts a message. Every kind has its header as attribute 1.
+func request(command uint8, index int, flags uint32) rtnl.Attrs {
+	return header(command).PutNested(1, rtnl.Attrs{}.
+		PutU32(unix.ETHTOOL_A_HEADER_DEV_INDEX, uint32(index)).PutU32(unix.ETHTOOL_A_HEADER_FLAGS, flags))
+}
+
+// get returns no attributes and no error for what the driver does not support.
+func (c *Conn) get(command uint8, index int, flags uint32) (rtnl.Attrs, error) {
+	reply, err := c.nl.Get(c.family, request(command, index, flags))
+	if errors.Is(err, unix.EOPNOTSUPP) {
+		return nil, nil
+	}
+	return payload(reply), err
+}
+
+func (c *Conn) set(command uint8, index int, attrs rtnl.Attrs) error {
+	return c.nl.Do(c.family, 0, append(request(command, index, unix.ETHTOOL_FLAG_OMIT_REPLY), attrs...))
+}
