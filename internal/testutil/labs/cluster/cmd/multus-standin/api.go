@@ -1,0 +1,131 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/tools/clientcmd"
+	podresources "k8s.io/kubelet/pkg/apis/podresources/v1"
+)
+
+const (
+	group              = "k8s.v1.cni.cncf.io"
+	networksAnnotation = group + "/networks"
+	statusAnnotation   = group + "/network-status"
+	resourceAnnotation = group + "/resourceName"
+)
+
+// api is what the API server and kubelet know of one pod.
+type api struct {
+	pods            dynamic.ResourceInterface
+	definitions     dynamic.NamespaceableResourceInterface
+	namespace, name string
+}
+
+func newAPI(kubeconfig, namespace, name string) (*api, error) {
+	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	config.QPS = -1
+	client, err := dynamic.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	return &api{
+		pods:        client.Resource(schema.GroupVersionResource{Version: "v1", Resource: "pods"}).Namespace(namespace),
+		definitions: client.Resource(schema.GroupVersionResource{Group: "k8s.cni.cncf.io", Version: "v1", Resource: "network-attachment-definitions"}),
+		namespace:   namespace,
+		name:        name,
+	}, nil
+}
+
+// attachments resolves the pod's annotation. An attachment beyond the pod's devices gets no ID and no error.
+func (a *api) attachments(ctx context.Context) ([]attachment, error) {
+	pod, err := a.pods.Get(ctx, a.name, metav1.GetOptions{})
+	if err != nil {
+		return nil, err
+	}
+	requests, err := parseNetworks(pod.GetAnnotations()[networksAnnotation], a.namespace)
+	if err != nil {
+		return nil, err
+	}
+	var attachments []attachment
+	var unused map[string][]string
+	for _, r := range requests {
+		definition, err := a.definitions.Namespace(r.Namespace).Get(ctx, r.Name, metav1.GetOptions{})
+		if err != nil {
+			return nil, err
+		}
+		next := attachment{Name: r.Namespace + "/" + r.Name, Interface: r.Interface, Request: r, Resource: definition.GetAnnotations()[resourceAnnotation]}
+		if next.Resource != "" && unused == nil {
+			if unused, err = a.deviceIDs(ctx); err != nil {
+				return nil, err
+			}
+		}
+		if ids := unused[next.Resource]; len(ids) > 0 {
+			next.DeviceID, unused[next.Resource] = ids[0], ids[1:]
+		}
+		config, _, err := unstructured.NestedString(definition.Object, "spec", "config")
+		if err == nil {
+			next.Conflist, err = conflist(config, r, next.DeviceID)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("network %s: %w", next.Name, err)
+		}
+		attachments = append(attachments, next)
+	}
+	return attachments, nil
+}
+
+// deviceIDs returns the sorted IDs of the pod's devices, by resource.
+func (a *api) deviceIDs(ctx context.Context) (map[string][]string, error) {
+	conn, err := grpc.NewClient("unix:///var/lib/kubelet/pod-resources/kubelet.sock", grpc.WithTransportCredentials(insecure.NewCredentials()))
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	list, err := podresources.NewPodResourcesListerClient(conn).List(ctx, &podresources.ListPodResourcesRequest{})
+	if err != nil {
+		return nil, fmt.Errorf("list pod resources: %w", err)
+	}
+	ids := map[string][]string{}
+	for _, pod := range list.PodResources {
+		if pod.Namespace != a.namespace || pod.Name != a.name {
+			continue
+		}
+		for _, container := range pod.Containers {
+			for _, devices := range container.Devices {
+				ids[devices.ResourceName] = append(ids[devices.ResourceName], devices.DeviceIds...)
+			}
+		}
+	}
+	for _, list := range ids {
+		slices.Sort(list)
+	}
+	return ids, nil
+}
+
+func (a *api) setStatus(ctx context.Context, statuses []networkStatus) error {
+	value, err := json.Marshal(statuses)
+	if err != nil {
+		return err
+	}
+	var pod unstructured.Unstructured
+	pod.SetAnnotations(map[string]string{statusAnnotation: string(value)})
+	patch, err := json.Marshal(pod.Object)
+	if err != nil {
+		return err
+	}
+	_, err = a.pods.Patch(ctx, a.name, types.MergePatchType, patch, metav1.PatchOptions{}, "status")
+	return err
+}
