@@ -1,0 +1,58 @@
+#!/bin/bash
+# initrd.sh DIR DEBIAN: build DIR/initrd, the guest's root, from what debian.sh unpacked in DEBIAN.
+set -euo pipefail
+dest=$1 debian=$2
+tools=$debian/tools root=$dest/root
+release=$(ls "$debian/kernel/lib/modules")
+modules=(virtio_pci virtio_console 9p 9pnet_virtio
+	e1000e igb igbvf vmxnet3 virtio_net vfio-pci vfio_iommu_type1 uio_pci_generic
+	ib_uverbs ib_umad rdma_ucm rdma_rxe crc32_generic
+	8021q bonding bridge dummy ifb ipip ip6_tunnel ip_gre ipvlan macvlan tun veth vrf vxlan
+	sch_fq sch_fq_codel sch_htb sch_ingress sch_mqprio sch_netem sch_prio sch_sfq sch_tbf cls_matchall cls_u32 act_gact
+	nf_tables nft_chain_nat nft_ct nft_nat nft_redir nft_reject_inet nft_fib_inet nf_conntrack_netlink crc32c_generic)
+programs=(bridge dash devlink ethtool ibv_devices ibv_devinfo ibv_rc_pingpong ip kmod rdma tc)
+
+# The unpacked programs run with the unpacked libraries, not the machine's.
+loader=("$tools/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2" --library-path "$tools/lib/x86_64-linux-gnu:$tools/usr/lib/x86_64-linux-gnu")
+kmod() { "${loader[@]}" --argv0 "$1" "$tools/bin/kmod" "${@:2}"; }
+
+libraries=$root/usr/lib/x86_64-linux-gnu
+mkdir -p "$root"/{bin,dev,etc/modprobe.d,etc/libibverbs.d,lab,lib64,proc,run,sys,tmp,usr/share,var/lib} "$libraries/libibverbs"
+ln -s /run "$root/var/run"
+ln -s bin "$root/sbin"
+cp -L "${loader[0]}" "$root/lib64/"
+for program in "${programs[@]}"; do
+	file=$(find "$tools"/{,usr/}{bin,sbin} -type f -name "$program" -print -quit)
+	cp "$file" "$root/bin/"
+	"${loader[@]}" --list "$file" | awk '$2 == "=>" {print $3}' | xargs -r cp -L -t "$libraries"
+done
+ln -s kmod "$root/bin/modprobe"
+ln -s dash "$root/bin/sh" # busybox's shell would prefer its own ip to iproute2's
+cp "$tools/bin/busybox" "$root/bin/"
+for applet in $("$tools/bin/busybox" --list); do
+	[ -e "$root/bin/$applet" ] || ln -s busybox "$root/bin/$applet"
+done
+cp -r "$tools/usr/share/iproute2" "$root/usr/share/"
+cp -L "$tools"/usr/lib/x86_64-linux-gnu/libibverbs/librxe-* "$libraries/libibverbs/"
+cp "$tools/etc/libibverbs.d/rxe.driver" "$root/etc/libibverbs.d/"
+echo 'root:x:0:0::/tmp:/bin/sh' >"$root/etc/passwd"
+printf 'options %s\n' 'bonding max_bonds=0' 'dummy numdummies=0' 'ifb numifbs=0' >"$root/etc/modprobe.d/lab.conf"
+install -m 755 vm/scripts/init.sh "$root/init"
+
+mkdir "$dest/stubrdma"
+cp vm/stubrdma/stubrdma.c "$dest/stubrdma/"
+echo 'obj-m := stubrdma.o' >"$dest/stubrdma/Kbuild"
+env -u MAKEFLAGS make -s -C "$debian/headers/usr/src/linux-headers-$release" M="$dest/stubrdma" modules
+
+# Modules are unpacked here because xz is slow under emulation.
+moduledir=$root/lib/modules/$release
+mkdir -p "$moduledir"
+[ -e "$debian/kernel/lib/modules/$release/modules.dep" ] || kmod depmod -b "$debian/kernel" "$release"
+kmod modprobe -C /dev/null -d "$debian/kernel" -S "$release" --show-depends -a "${modules[@]}" |
+	awk '$1 == "insmod" && !seen[$2]++ {print $2}' |
+	while read -r module; do xz -dcf "$module" >"$moduledir/$(basename "$module" .xz)"; done
+cp "$debian/kernel/lib/modules/$release"/modules.{builtin,builtin.modinfo,order} "$dest/stubrdma/stubrdma.ko" "$moduledir/"
+kmod depmod -b "$root" "$release"
+
+(cd "$root" && find . | "$tools/bin/busybox" cpio -o -H newc -R 0:0) >"$dest/initrd"
+rm -r "$root" "$dest/stubrdma"

@@ -1,0 +1,192 @@
+// SPDX-License-Identifier: GPL-2.0-only OR Apache-2.0
+/*
+ * A stub RoCE device for each PCI function in pci=ADDR,ADDR,... It has no data
+ * path. The real RDMA core names it, moves it between namespaces, and fills its
+ * GID table from the addresses of the function's netdev.
+ */
+#include <linux/module.h>
+#include <linux/netdevice.h>
+#include <linux/pci.h>
+#include <linux/rtnetlink.h>
+#include <rdma/ib_verbs.h>
+
+#define PORT 1
+#define GIDS 32
+
+static char *pci[8];
+static int count;
+module_param_array(pci, charp, &count, 0444);
+
+struct stub {
+	struct ib_device ibdev;
+	struct device *function;
+};
+
+struct stub_context {
+	struct ib_ucontext ibcontext;
+};
+
+/* Guarded by RTNL. */
+static struct stub *stubs[ARRAY_SIZE(pci)];
+
+static int stub_query_device(struct ib_device *ibdev, struct ib_device_attr *attr, struct ib_udata *udata)
+{
+	return 0;
+}
+
+static int stub_query_port(struct ib_device *ibdev, u32 port, struct ib_port_attr *attr)
+{
+	*attr = (struct ib_port_attr){
+		.state = IB_PORT_ACTIVE,
+		.phys_state = IB_PORT_PHYS_STATE_LINK_UP,
+		.max_mtu = IB_MTU_4096,
+		.active_mtu = IB_MTU_1024,
+		.active_width = IB_WIDTH_4X,
+		.active_speed = IB_SPEED_EDR,
+		.gid_tbl_len = GIDS,
+		.ip_gids = true,
+	};
+	return 0;
+}
+
+static int stub_port_immutable(struct ib_device *ibdev, u32 port, struct ib_port_immutable *immutable)
+{
+	/* RoCE v1 and v2, as on real cards, but no MADs: those need queue pairs. */
+	immutable->core_cap_flags = RDMA_CORE_CAP_PROT_ROCE | RDMA_CORE_CAP_PROT_ROCE_UDP_ENCAP | RDMA_CORE_CAP_ETH_AH;
+	immutable->gid_tbl_len = GIDS;
+	return 0;
+}
+
+static enum rdma_link_layer stub_link_layer(struct ib_device *ibdev, u32 port)
+{
+	return IB_LINK_LAYER_ETHERNET;
+}
+
+static int stub_open(struct ib_ucontext *context, struct ib_udata *udata)
+{
+	return 0;
+}
+
+static void stub_close(struct ib_ucontext *context)
+{
+}
+
+static const struct ib_device_ops stub_ops = {
+	.owner = THIS_MODULE,
+	.driver_id = RDMA_DRIVER_UNKNOWN,
+	.uverbs_abi_ver = 1,
+	.query_device = stub_query_device,
+	.query_port = stub_query_port,
+	.get_port_immutable = stub_port_immutable,
+	.get_link_layer = stub_link_layer,
+	.alloc_ucontext = stub_open,
+	.dealloc_ucontext = stub_close,
+	/* Without this the core refuses to move the device. */
+	.disassociate_ucontext = stub_close,
+	INIT_RDMA_OBJ_SIZE(ib_ucontext, stub_context, ibcontext),
+};
+
+static bool belongs_to(struct net_device *netdev, struct device *function)
+{
+	struct device *parent = netdev->dev.parent;
+
+	/* virtio has a device of its own in between. */
+	return parent && (parent == function || parent->parent == function);
+}
+
+static int on_netdev(struct notifier_block *block, unsigned long event, void *info)
+{
+	struct net_device *netdev = netdev_notifier_info_to_dev(info);
+
+	for (int i = 0; i < count; i++) {
+		if (!stubs[i] || !belongs_to(netdev, stubs[i]->function))
+			continue;
+		if (event == NETDEV_REGISTER)
+			ib_device_set_netdev(&stubs[i]->ibdev, netdev, PORT);
+		/* A move to another namespace also announces itself as an unregistration. */
+		else if (event == NETDEV_UNREGISTER && netdev->reg_state != NETREG_REGISTERED)
+			ib_device_set_netdev(&stubs[i]->ibdev, NULL, PORT);
+	}
+	return NOTIFY_DONE;
+}
+
+/* Removes the stub of one function, or with NULL all. */
+static void remove_stubs(struct device *function)
+{
+	for (int i = 0; i < count; i++) {
+		struct stub *stub = NULL;
+
+		rtnl_lock();
+		if (stubs[i] && (!function || stubs[i]->function == function))
+			swap(stub, stubs[i]);
+		rtnl_unlock();
+		if (!stub)
+			continue;
+		if (refcount_read(&stub->ibdev.refcount))
+			ib_unregister_device(&stub->ibdev);
+		put_device(stub->function);
+		ib_dealloc_device(&stub->ibdev);
+	}
+}
+
+static int on_pci(struct notifier_block *block, unsigned long event, void *function)
+{
+	if (event == BUS_NOTIFY_UNBIND_DRIVER)
+		remove_stubs(function);
+	return NOTIFY_DONE;
+}
+
+/* Ahead of the RDMA core, which must find the netdev already tied to its port. */
+static struct notifier_block netdev_watch = { .notifier_call = on_netdev, .priority = 1 };
+static struct notifier_block pci_watch = { .notifier_call = on_pci };
+
+static int allocate_stub(int i)
+{
+	struct device *function = bus_find_device_by_name(&pci_bus_type, NULL, pci[i]);
+	struct stub *stub;
+
+	if (!function)
+		return -ENODEV;
+	stub = ib_alloc_device(stub, ibdev);
+	if (!stub) {
+		put_device(function);
+		return -ENOMEM;
+	}
+	stub->function = function;
+	stub->ibdev.dev.parent = function;
+	stub->ibdev.node_type = RDMA_NODE_IB_CA;
+	stub->ibdev.node_guid = cpu_to_be64(BIT_ULL(57) | pci_dev_id(to_pci_dev(function)));
+	stub->ibdev.phys_port_cnt = 1;
+	stub->ibdev.num_comp_vectors = 1;
+	ib_set_device_ops(&stub->ibdev, &stub_ops);
+	stubs[i] = stub;
+	return 0;
+}
+
+static void stubrdma_exit(void)
+{
+	bus_unregister_notifier(&pci_bus_type, &pci_watch);
+	remove_stubs(NULL);
+	unregister_netdevice_notifier(&netdev_watch);
+}
+
+static int __init stubrdma_init(void)
+{
+	int err = 0;
+
+	for (int i = 0; !err && i < count; i++)
+		err = allocate_stub(i);
+	/* Registering replays NETDEV_REGISTER for the netdevs that exist. */
+	err = err ?: register_netdevice_notifier(&netdev_watch);
+	for (int i = 0; !err && i < count; i++)
+		err = ib_register_device(&stubs[i]->ibdev, "stub_%d", NULL);
+	err = err ?: bus_register_notifier(&pci_bus_type, &pci_watch);
+	if (err)
+		stubrdma_exit();
+	return err;
+}
+
+module_init(stubrdma_init);
+module_exit(stubrdma_exit);
+MODULE_DESCRIPTION("Stub RoCE devices for tests");
+MODULE_LICENSE("GPL");
