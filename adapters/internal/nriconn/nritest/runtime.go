@@ -1,0 +1,156 @@
+// Package nritest runs the runtime's side of NRI, the code that containerd and
+// CRI-O embed, so that tests can send a plugin real requests about made-up pods.
+package nritest
+
+import (
+	"context"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/containerd/nri/pkg/adaptation"
+	"github.com/containerd/nri/pkg/api"
+	"github.com/containerd/ttrpc"
+)
+
+// Runtime stands in for a container runtime. It is safe for concurrent use.
+type Runtime struct {
+	// Socket is where plugins connect.
+	Socket string
+
+	mu      sync.Mutex
+	nri     *adaptation.Adaptation
+	clients []*ttrpc.Client
+	pods    map[string]*api.PodSandbox
+}
+
+// Start listens until the test ends.
+func Start(t testing.TB) *Runtime {
+	t.Helper()
+	// t.TempDir can be too long for a socket's path.
+	dir, err := os.MkdirTemp("", "nri")
+	if err != nil {
+		t.Fatal(err)
+	}
+	r := &Runtime{Socket: filepath.Join(dir, "nri.sock"), pods: map[string]*api.PodSandbox{}}
+	t.Cleanup(func() {
+		r.stop()
+		_ = os.RemoveAll(dir)
+	})
+	r.Restart(t)
+	return r
+}
+
+// Restart drops every plugin, keeps the pods and listens again.
+func (r *Runtime) Restart(t testing.TB) {
+	t.Helper()
+	r.stop()
+	synchronize := func(ctx context.Context, plugin adaptation.SyncCB) error {
+		r.mu.Lock()
+		pods := slices.Collect(maps.Values(r.pods))
+		r.mu.Unlock()
+		_, err := plugin(ctx, pods, nil)
+		return err
+	}
+	update := func(context.Context, []*api.ContainerUpdate) ([]*api.ContainerUpdate, error) { return nil, nil }
+	// Stopping the adaptation leaves external plugins connected; a real runtime exits.
+	track := func(c *ttrpc.Client) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.clients = append(r.clients, c)
+	}
+	none := filepath.Join(filepath.Dir(r.Socket), "none")
+	nri, err := adaptation.New("nritest", "1", synchronize, update, adaptation.WithSocketPath(r.Socket),
+		adaptation.WithPluginPath(none), adaptation.WithPluginConfigPath(none),
+		adaptation.WithTTRPCOptions([]ttrpc.ClientOpts{track}, nil))
+	if err == nil {
+		err = nri.Start()
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.nri = nri
+}
+
+func (r *Runtime) stop() {
+	r.mu.Lock()
+	nri, clients := r.nri, r.clients
+	r.nri, r.clients = nil, nil
+	r.mu.Unlock()
+	if nri != nil {
+		nri.Stop()
+	}
+	for _, c := range clients {
+		_ = c.Close()
+	}
+}
+
+// request runs fn once no plugin is in the middle of being synchronized.
+func (r *Runtime) request(fn func(*adaptation.Adaptation) error) error {
+	r.mu.Lock()
+	nri := r.nri
+	r.mu.Unlock()
+	defer nri.BlockPluginSync().Unblock()
+	return fn(nri)
+}
+
+// Pod describes a sandbox in the namespace "default", with name as its ID and
+// UID too. An empty netns makes it a host-network pod.
+func Pod(name, netns string) *api.PodSandbox {
+	pod := &api.PodSandbox{Id: name, Uid: name, Name: name, Namespace: "default", Linux: &api.LinuxPodSandbox{}}
+	if netns != "" {
+		pod.Linux.Namespaces = []*api.LinuxNamespace{{Type: "ipc"}, {Type: "network", Path: netns}}
+	}
+	return pod
+}
+
+// RunPod starts a sandbox. One that a plugin refuses is stopped and removed, as
+// containerd does.
+func (r *Runtime) RunPod(pod *api.PodSandbox) error {
+	err := r.request(func(nri *adaptation.Adaptation) error {
+		r.mu.Lock()
+		r.pods[pod.Id] = pod
+		r.mu.Unlock()
+		return nri.RunPodSandbox(context.Background(), &api.RunPodSandboxRequest{Pod: pod})
+	})
+	if err != nil {
+		_ = r.StopPod(pod)
+		_ = r.RemovePod(pod)
+	}
+	return err
+}
+
+// CreateContainer announces a container of pod.
+func (r *Runtime) CreateContainer(pod *api.PodSandbox, name string) error {
+	return r.request(func(nri *adaptation.Adaptation) error {
+		_, err := nri.CreateContainer(context.Background(), &api.CreateContainerRequest{
+			Pod: pod, Container: &api.Container{Id: pod.Id + "-" + name, PodSandboxId: pod.Id, Name: name},
+		})
+		return err
+	})
+}
+
+// StopPod stops a sandbox, which is listed without a namespace from then on.
+func (r *Runtime) StopPod(pod *api.PodSandbox) error {
+	return r.request(func(nri *adaptation.Adaptation) error {
+		r.mu.Lock()
+		r.pods[pod.Id] = &api.PodSandbox{Id: pod.Id, Uid: pod.Uid, Name: pod.Name, Namespace: pod.Namespace}
+		r.mu.Unlock()
+		return nri.StopPodSandbox(context.Background(), &api.StopPodSandboxRequest{Pod: pod})
+	})
+}
+
+// RemovePod removes a sandbox.
+func (r *Runtime) RemovePod(pod *api.PodSandbox) error {
+	return r.request(func(nri *adaptation.Adaptation) error {
+		r.mu.Lock()
+		delete(r.pods, pod.Id)
+		r.mu.Unlock()
+		return nri.RemovePodSandbox(context.Background(), &api.RemovePodSandboxRequest{Pod: pod})
+	})
+}
