@@ -6,6 +6,7 @@ LAB_RUN = '$(or $(value RUN),.)'
 .PHONY: test-cluster test-cluster-1.37 test-vm test-vm-main
 
 test-cluster: ## Run the tests on a real Kubernetes (as root)
+	$(LAB_GO) test ./internal/...
 	$(LAB_GO) test -v -count=1 -timeout=40m -run $(LAB_RUN) ./clustertest
 
 test-cluster-1.37: ## The same on Kubernetes 1.37, built from source

@@ -167,8 +167,11 @@ func (c *Cluster) ApplyYAML(t testing.TB, manifest string) {
 func (c *Cluster) apply(t testing.TB, path, stdin string) {
 	t.Helper()
 	c.cleanup(t, func() { c.delete(t, path, stdin) })
-	_, err := c.run(stdin, "kubectl", "apply", "--server-side", "--force-conflicts", "-f", path)
+	applied, err := c.run(stdin, "kubectl", "apply", "--server-side", "--force-conflicts", "-o", "name", "-f", path)
 	c.must(t, err)
+	if strings.Contains(applied, "customresourcedefinition.") {
+		c.Run(t, "kubectl", "wait", "--for=condition=Established", "--timeout", labenv.Patience.String(), "crd", "--all")
+	}
 }
 
 // Delete deletes the objects in a manifest file or directory, and waits until they and their pods are gone.
@@ -179,7 +182,14 @@ func (c *Cluster) Delete(t testing.TB, path string) {
 
 func (c *Cluster) delete(t testing.TB, path, stdin string) {
 	t.Helper()
-	_, err := c.run(stdin, "kubectl", "delete", "--ignore-not-found", "--cascade=foreground", "--now",
+	names, err := c.run(stdin, "kubectl", "get", "--ignore-not-found", "-o", "name", "-f", path)
+	c.must(t, err)
+	// Only workloads go in the foreground: the garbage collector takes up to 30 s to learn of a new custom resource.
+	cascade := "--cascade=background"
+	if strings.Contains(names, ".apps/") || strings.Contains(names, ".batch/") {
+		cascade = "--cascade=foreground"
+	}
+	_, err = c.run(stdin, "kubectl", "delete", "--ignore-not-found", cascade, "--now",
 		"--timeout", labenv.Patience.String(), "-f", path)
 	c.must(t, err)
 }

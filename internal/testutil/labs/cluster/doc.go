@@ -26,8 +26,8 @@
 //		pod.Exec(t, "ping -c1 192.0.2.1")
 //	}
 //
-// All tests share one cluster and run one after another. Whatever takes a test is undone when it ends,
-// in reverse order, so add NICs first, then daemons, then pods. A failure dumps pods, events and logs.
+// All tests share one cluster and run one after another. What a method changes is undone when the test
+// ends, in reverse order, so add NICs first, then daemons, then pods. A failure dumps pods, events and logs.
 // For what needs a later Kubernetes, branch on [Cluster.AtLeast] rather than skip.
 //
 // # The node

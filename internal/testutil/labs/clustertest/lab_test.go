@@ -1,11 +1,13 @@
 package clustertest
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -13,6 +15,20 @@ import (
 
 	"github.com/niclend/niclend/internal/testutil/labs/cluster"
 )
+
+func TestLabVersion(t *testing.T) {
+	want := "v" + cmp.Or(os.Getenv("NICLEND_KUBERNETES"), "1.34") + "."
+	if kubelet := lab.Node(t).Status.NodeInfo.KubeletVersion; !strings.HasPrefix(kubelet, want) || kubelet != "v"+lab.Version.String() {
+		t.Errorf("kubelet is %s and the API server %s, want %s", kubelet, lab.Version, want)
+	}
+	metrics := lab.Run(t, "kubectl", "get", "--raw", "/api/v1/nodes/"+cluster.NodeName+"/proxy/metrics")
+	for _, gate := range []string{"ResourceHealthStatus", "DRAExtendedResource"} {
+		on := regexp.MustCompile(`kubernetes_feature_enabled{name="` + gate + `".*} 1`).MatchString(metrics)
+		if on != lab.AtLeast("1.37") {
+			t.Errorf("feature %s is on: %t", gate, on)
+		}
+	}
+}
 
 func TestLabPod(t *testing.T) {
 	pod := lab.RunPod(t, cluster.NewPod("plain"))
