@@ -62,7 +62,12 @@ func (m *Metrics) Observe(operation string, start time.Time, err error) {
 		return
 	}
 	m.durations.WithLabelValues(operation).Observe(time.Since(start).Seconds())
-	if err != nil {
+	m.Failed(operation, err)
+}
+
+// Failed counts err, unless it is nil, for an operation that is not timed.
+func (m *Metrics) Failed(operation string, err error) {
+	if m != nil && err != nil {
 		m.failures.WithLabelValues(operation, cause(err)).Inc()
 	}
 }

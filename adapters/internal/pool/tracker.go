@@ -5,7 +5,6 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/niclend/niclend/nic"
@@ -34,7 +33,7 @@ type sighting struct {
 func onHost(d nic.Device) sighting {
 	s := sighting{device: d}
 	switch {
-	case d.Name == "" && strings.Contains(d.Unavailable, "another namespace"):
+	case d.Away():
 		s.elsewhere = true
 	case d.Kind != nic.KindVirtual && d.Unavailable != "":
 		s.fault = d.Unavailable

@@ -1,0 +1,92 @@
+// Command niclend-device-plugin offers a node's NICs to kubelet.
+package main
+
+import (
+	"cmp"
+	"context"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"text/tabwriter"
+	"time"
+
+	"github.com/niclend/niclend/adapters/deviceplugin"
+	"github.com/niclend/niclend/adapters/internal/daemon"
+)
+
+func main() {
+	var c config
+	os.Exit(daemon.Command{
+		Name:    "niclend-device-plugin",
+		Summary: "Offers this node's NICs to kubelet, as the pools of a config file.",
+		Flags:   c.flags,
+		Setup:   c.setup,
+	}.Main(os.Args[1:], os.Stdout, os.Stderr))
+}
+
+type config struct {
+	deviceplugin.Options
+	file, prepare string
+	prepareLimit  time.Duration
+	check         bool
+}
+
+func (c *config) flags(set *flag.FlagSet) {
+	set.StringVar(&c.file, "config", "/etc/pcidp/config.json", "pool config `file`, in JSON or YAML")
+	set.BoolVar(&c.check, "check", false, "check the config, print the NICs that it selects on this node, and exit")
+	set.StringVar(&c.ResourcePrefix, "resource-prefix", deviceplugin.DefaultResourcePrefix, "`domain` of the pools that have no resourcePrefix")
+	set.StringVar(&c.KubeletDir, "kubelet-dir", deviceplugin.DefaultKubeletDir, "`directory` of kubelet's device plugin sockets")
+	set.StringVar(&c.DeviceInfoDir, "device-info-dir", deviceplugin.DefaultDeviceInfoDir, "`directory` in which Multus looks for device-info files")
+	set.DurationVar(&c.HealthGrace, "health-grace", deviceplugin.DefaultHealthGrace, "how long a fault must last to make a NIC unhealthy")
+	set.DurationVar(&c.HealthInterval, "health-interval", deviceplugin.DefaultHealthInterval, "pause between looks at the NICs in pods")
+	set.DurationVar(&c.ReconcileInterval, "reconcile-interval", deviceplugin.DefaultReconcileInterval, "pause between searches for NICs whose pod is gone")
+	set.StringVar(&c.prepare, "prepare-command", "", "run this `program` on each NIC that kubelet allocates")
+	set.DurationVar(&c.prepareLimit, "prepare-timeout", 20*time.Second, "how long that program may take for one NIC")
+}
+
+func (c *config) setup(ctx context.Context, env daemon.Env) (_ []daemon.Part, err error) {
+	c.Core, c.Metrics = env.Core, env.Metrics
+	c.HealthGrace = cmp.Or(c.HealthGrace, -1) // as a flag, zero means none
+	if c.Config, err = os.ReadFile(c.file); err != nil {
+		return nil, fmt.Errorf("--config: %w", err)
+	}
+	if c.prepare != "" {
+		if c.Prepare, err = deviceplugin.Command(c.prepare, c.prepareLimit); err != nil {
+			return nil, err
+		}
+	}
+	plugin, err := deviceplugin.New(c.Options)
+	if err != nil {
+		return nil, err
+	}
+	if c.check {
+		return nil, printSelection(ctx, env.Stdout, plugin)
+	}
+	return []daemon.Part{{Name: "device plugin", Run: plugin.Run, Ready: plugin.Ready}}, nil
+}
+
+func printSelection(ctx context.Context, w io.Writer, plugin *deviceplugin.Plugin) error {
+	selected, err := plugin.Select(ctx)
+	if err != nil {
+		return err
+	}
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "RESOURCE\tID\tNAME\tSTATE")
+	for _, s := range selected {
+		state := "healthy"
+		if s.Withheld {
+			state = "not offered: " + s.Problem
+		} else if s.Problem != "" {
+			state = "unhealthy: " + s.Problem
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", s.Resource, s.Device.ID, cmp.Or(s.Device.Name, "-"), state)
+	}
+	for _, resource := range plugin.Resources() {
+		if !slices.ContainsFunc(selected, func(s deviceplugin.Selected) bool { return s.Resource == resource }) {
+			fmt.Fprintf(table, "%s\t-\t-\tselects nothing on this node\n", resource)
+		}
+	}
+	return table.Flush()
+}

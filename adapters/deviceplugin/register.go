@@ -1,0 +1,201 @@
+package deviceplugin
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
+	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+)
+
+const (
+	maxSocketPath = 107
+	// The pause between attempts to register doubles from firstPause to longestPause.
+	firstPause, longestPause = 50 * time.Millisecond, time.Second
+	// registerLimit is above the 10 s for which kubelet tries to reach a plugin.
+	registerLimit = 15 * time.Second
+	standbyPause  = 250 * time.Millisecond
+)
+
+var (
+	errNotRunning = errors.New("not running")
+	errHungUp     = errors.New("kubelet hung up")
+)
+
+// socketPath must fit both here and where kubelet sees the directory.
+func socketPath(dir, resource string) string {
+	name := "niclend-" + strings.Replace(resource, "/", "_", 1) + ".sock"
+	if max(len(dir), len(DefaultKubeletDir))+1+len(name) > maxSocketPath {
+		sum := sha256.Sum256([]byte(resource))
+		name = fmt.Sprintf("niclend-%x.sock", sum[:6])
+	}
+	return filepath.Join(dir, name)
+}
+
+// run keeps the resource registered until ctx ends.
+func (r *resource) run(ctx context.Context) error {
+	defer r.setUnready(errNotRunning)
+	// An empty first list would make kubelet reject the pods that have NICs.
+	if entries, changed := r.current(); entries == nil {
+		r.setUnready(errors.New("the NICs have not been listed yet"))
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-changed:
+		}
+	}
+	lock, err := r.takeOver(ctx)
+	if lock == nil {
+		return err
+	}
+	defer lock.Close()
+	var files sync.WaitGroup
+	defer files.Wait()
+	files.Go(func() { r.keepDeviceInfo(ctx) })
+
+	var logged string
+	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+		err := r.session(ctx)
+		if ctx.Err() != nil {
+			return nil
+		}
+		r.setUnready(fmt.Errorf("not registered: %w", err))
+		if errors.Is(err, errHungUp) {
+			pause, logged = firstPause, ""
+		}
+		if err.Error() != logged {
+			logged = err.Error()
+			r.log.Warn("not registered with kubelet; will keep trying", "error", err)
+		}
+		if !sleep(ctx, pause) {
+			return nil
+		}
+	}
+}
+
+// takeOver waits until no other instance serves the resource, and returns the
+// lock that says so, or nil if ctx ends. Kubelet cannot have two plugins for one
+// resource: when the old one leaves, it counts the new one as gone too.
+func (r *resource) takeOver(ctx context.Context) (*os.File, error) {
+	dir := filepath.Join(r.plugin.opts.Core.StateDir, "deviceplugin")
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	lock, err := os.OpenFile(filepath.Join(dir, strings.TrimSuffix(filepath.Base(r.socket), ".sock")+".lock"), os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	for waited := false; ; waited = true {
+		err := unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+		switch {
+		case err == nil:
+			// The pause lets kubelet see the other instance go before this one comes.
+			if !waited || sleep(ctx, standbyPause) {
+				return lock, nil
+			}
+		case !errors.Is(err, unix.EWOULDBLOCK):
+			return nil, errors.Join(fmt.Errorf("lock %s: %w", lock.Name(), err), lock.Close())
+		case !waited:
+			// A rolling update stops the old instance only once the new one is ready.
+			r.setUnready(nil)
+			r.log.Info("another instance serves this resource; standing by")
+		}
+		if !sleep(ctx, standbyPause) {
+			return nil, lock.Close()
+		}
+	}
+}
+
+// session serves one kubelet, and says why that ended. The end of its
+// ListAndWatch is the sign of a restart, so nothing needs watching meanwhile.
+func (r *resource) session(ctx context.Context) error {
+	if err := os.Remove(r.socket); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	listener, err := net.Listen("unix", r.socket)
+	if err != nil {
+		return err
+	}
+	var streams atomic.Int32
+	followed, ended := make(chan struct{}), make(chan struct{})
+	follow, end := sync.OnceFunc(func() { close(followed) }), sync.OnceFunc(func() { close(ended) })
+	server := grpc.NewServer(grpc.WaitForHandlers(true), grpc.StreamInterceptor(
+		func(srv any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+			streams.Add(1)
+			follow()
+			defer func() {
+				if streams.Add(-1) == 0 {
+					end()
+				}
+			}()
+			return handle(srv, stream)
+		}))
+	api.RegisterDevicePluginServer(server, r)
+	var serving sync.WaitGroup
+	defer serving.Wait()
+	defer server.Stop()
+	serving.Go(func() {
+		if err := server.Serve(listener); err != nil && !errors.Is(err, grpc.ErrServerStopped) {
+			r.log.Warn("cannot serve", "error", err)
+		}
+		end()
+	})
+
+	if err := r.register(ctx, followed); err != nil {
+		return err
+	}
+	r.setUnready(nil)
+	r.log.Info("registered with kubelet")
+	select {
+	case <-ctx.Done():
+	case <-ended:
+	}
+	return errHungUp
+}
+
+// register returns once kubelet has accepted the resource and follows its list.
+func (r *resource) register(ctx context.Context, followed <-chan struct{}) error {
+	ctx, cancel := context.WithTimeout(ctx, registerLimit)
+	defer cancel()
+	kubelet := filepath.Join(r.plugin.opts.KubeletDir, filepath.Base(api.KubeletSocket))
+	conn, err := grpc.NewClient("unix://"+kubelet, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	_, err = api.NewRegistrationClient(conn).Register(ctx, &api.RegisterRequest{
+		Version: api.Version, Endpoint: filepath.Base(r.socket), ResourceName: r.name, Options: options(),
+	})
+	if err != nil {
+		return errors.New(status.Convert(err).Message())
+	}
+	select {
+	case <-followed:
+		return nil
+	case <-ctx.Done():
+		return errors.New("kubelet did not ask for the devices")
+	}
+}
+
+// sleep reports whether the time passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}

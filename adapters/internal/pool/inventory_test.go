@@ -1,0 +1,185 @@
+package pool_test
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/niclend/niclend/adapters/internal/pool"
+	"github.com/niclend/niclend/internal/testutil/netlab"
+	"github.com/niclend/niclend/internal/testutil/sysfsfixture"
+	"github.com/niclend/niclend/netnsmove"
+	"github.com/niclend/niclend/nic"
+)
+
+// newNode has a virtual NIC, rail0, and one that a fake sysfs shows as PCI, rail1.
+func newNode(t *testing.T, config string) (*netlab.Rig, pool.Inventory) {
+	t.Helper()
+	rig, fs := netlab.NewRig(t), sysfsfixture.New(t)
+	rig.NIC("rail0", "192.0.2.2/24", "192.0.2.1/24")
+	rig.NIC("rail1", "198.51.100.2/24", "198.51.100.1/24")
+	fs.RootComplex("0000:40", 0).NIC("0000:41:00.0", sysfsfixture.Pollara).Link("rail1")
+	host := nic.Options{Netns: rig.Host.Path, SysfsRoot: fs.Root}
+	lender, err := netnsmove.New(netnsmove.Options{StateDir: t.TempDir(), Host: host})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return rig, pool.Inventory{Config: parse(t, onePool(config)), Lender: lender, Host: host, Grace: -1, Interval: 5 * time.Millisecond}
+}
+
+func summary(entries []pool.Entry) string {
+	var lines []string
+	for _, e := range entries {
+		lines = append(lines, strings.TrimSpace(fmt.Sprint(e.Device.Name, " ", e.Device.Addresses, " ", e.Fault)))
+	}
+	return strings.Join(lines, "; ")
+}
+
+const bothRails = "rail1 [198.51.100.2/24]; rail0 [192.0.2.2/24]"
+
+type reports struct {
+	mu  sync.Mutex
+	all []string
+}
+
+func follow(t *testing.T, inv pool.Inventory) *reports {
+	r := &reports{}
+	var running sync.WaitGroup
+	t.Cleanup(running.Wait)
+	running.Go(func() {
+		err := inv.Run(t.Context(), func(entries []pool.Entry) {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			r.all = append(r.all, summary(entries))
+		})
+		if err != nil {
+			t.Error(err)
+		}
+	})
+	return r
+}
+
+// wait returns the distinct reports so far, once the latest is want.
+func (r *reports) wait(t *testing.T, want string) (all []string) {
+	t.Helper()
+	netlab.Eventually(t, func() error {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if all = slices.Compact(slices.Clone(r.all)); len(all) == 0 || all[len(all)-1] != want {
+			return fmt.Errorf("reports are %q, want %q", all, want)
+		}
+		return nil
+	})
+	return all
+}
+
+func lend(t *testing.T, inv pool.Inventory, pod *netlab.NS, name string) (giveBack func()) {
+	t.Helper()
+	owner := netnsmove.Owner{ID: "pod", Slot: name}
+	_, err := inv.Lender.Lend(t.Context(), netnsmove.Request{
+		Device: nic.Selector{Name: name}, Netns: pod.Path, Owner: owner, Config: netnsmove.Config{Name: "in-" + name},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return func() {
+		if err := inv.Lender.Return(context.Background(), owner); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+func TestLoansCauseNoFlicker(t *testing.T) {
+	rig, inv := newNode(t, "selectors: {names: 'rail*'}")
+	inv.Grace = time.Hour
+	pod, seen := rig.Pod(), follow(t, inv)
+	seen.wait(t, bothRails)
+	for range 10 {
+		first, second := lend(t, inv, pod, "rail0"), lend(t, inv, pod, "rail1")
+		first()
+		second()
+	}
+	// A real change shows that all that came before it has been reported.
+	rig.Host.IP(t, "addr add 192.0.2.3/24 dev rail0")
+	if all := seen.wait(t, "rail1 [198.51.100.2/24]; rail0 [192.0.2.2/24 192.0.2.3/24]"); len(all) != 2 {
+		t.Errorf("the list changed during loans: %q", all)
+	}
+}
+
+func TestHealthOfLentNICsAfterARestart(t *testing.T) {
+	rig, inv := newNode(t, "selectors: {names: 'rail*'}")
+	stray := make(chan struct{}, 1)
+	inv.Stray = stray
+	pod := rig.Pod()
+	lend(t, inv, pod, "rail0")
+	lend(t, inv, pod, "rail1")
+	pod.WaitUp(t, "in-rail0")
+	pod.WaitUp(t, "in-rail1")
+	seen := follow(t, inv)
+	if all := seen.wait(t, bothRails); len(all) != 1 {
+		t.Errorf("the first report lacked something: %q", all)
+	}
+	rig.Switch.IP(t, "link set sw-rail0 down")
+	seen.wait(t, bothRails+" it has no carrier")
+	rig.Switch.IP(t, "link set sw-rail0 up")
+	seen.wait(t, bothRails)
+	pod.IP(t, "link del in-rail0")
+	seen.wait(t, bothRails+" its link is no longer in its pod")
+	if len(stray) == 0 {
+		t.Error("reconciling was not nudged")
+	}
+}
+
+func TestHostEventsNeedNoPolling(t *testing.T) {
+	rig, inv := newNode(t, "selectors: {names: 'rail*'}")
+	inv.Grace, inv.Interval = 50*time.Millisecond, time.Hour
+	seen := follow(t, inv)
+	seen.wait(t, bothRails)
+	rig.Switch.IP(t, "link set sw-rail0 down")
+	seen.wait(t, bothRails+" it has no carrier")
+	rig.Host.IP(t, "link del rail0")
+	netlab.Eventually(t, func() error {
+		seen.mu.Lock()
+		defer seen.mu.Unlock()
+		if last := seen.all[len(seen.all)-1]; !strings.HasSuffix(last, "it is gone") {
+			return fmt.Errorf("the last report is %q", last)
+		}
+		return nil
+	})
+}
+
+func TestNICThatAnotherPluginLentIsHealthy(t *testing.T) {
+	rig, inv := newNode(t, "selectors: {vendors: 1dd8}")
+	rig.Host.IP(t, "link set rail1 netns "+rig.Pod().Path)
+	offered, _, err := inv.Look(t.Context())
+	if err != nil || len(offered) != 1 || offered[0].Device.ID != "0000:41:00.0" || offered[0].Fault != "" {
+		t.Errorf("offered %+v, %v", offered, err)
+	}
+}
+
+func TestWhatTheNodeNeedsIsWithheld(t *testing.T) {
+	for extra, want := range map[string]string{
+		"":                                    "rail1 / lo mgmt0 rail0",
+		"allowProtected: true":                "rail1 mgmt0 rail0 / lo",
+		"children: {count: 2, kind: macvlan}": "rail1 lo mgmt0 rail0 / ",
+	} {
+		_, inv := newNode(t, "selectors: {names: [lo, mgmt0, 'rail*']}\n  "+extra)
+		inv.Host.ProtectedAddresses = []netip.Addr{netip.MustParseAddr("192.0.2.2")}
+		offered, withheld, err := inv.Look(t.Context())
+		names := func(entries []pool.Entry) string {
+			var names []string
+			for _, e := range entries {
+				names = append(names, e.Device.Name)
+			}
+			return strings.Join(names, " ")
+		}
+		if got := names(offered) + " / " + names(withheld); got != want || err != nil {
+			t.Errorf("with %q, offered / withheld: %s (%v), want %s", extra, got, err, want)
+		}
+	}
+}

@@ -1,0 +1,57 @@
+package pool
+
+import (
+	"fmt"
+	"log/slog"
+	"testing"
+	"time"
+
+	"github.com/niclend/niclend/nic"
+)
+
+func TestGracePeriod(t *testing.T) {
+	good := nic.Device{ID: "0000:41:00.0", Kind: nic.KindPF, Name: "nic0", Driver: "ionic", Up: true, Carrier: true, SpeedMbps: 400000}
+	dark, down := good, good
+	dark.Carrier, dark.SpeedMbps = false, 0
+	down.Up, down.Carrier = false, false
+	unbound := nic.Device{ID: good.ID, Kind: nic.KindPF, Unavailable: "no driver"}
+	config, err := Parse([]byte("resourceList: {resourceName: a, selectors: {drivers: ionic}}"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	tr := tracker{config: config, grace: time.Minute, log: slog.New(slog.DiscardHandler)}
+	for _, step := range []struct {
+		at   int // seconds
+		seen sighting
+		want string // the fault, and the wait until time changes it
+	}{
+		{0, onHost(dark), `"" 1m0s`},
+		{20, onHost(good), `"" 0s`},
+		{30, onHost(dark), `"" 1m0s`},
+		{40, sighting{device: good, recorded: true, moving: true}, `"" 50s`},
+		{90, sighting{device: good, recorded: true, fault: noCarrier}, `"it has no carrier" 0s`},
+		{91, sighting{device: good, recorded: true, moving: true}, `"it has no carrier" 0s`},
+		{92, onHost(down), `"" 0s`},
+		{100, onHost(unbound), `"" 1m0s`},
+		{160, onHost(unbound), `"no driver" 0s`},
+		{170, onHost(good), `"" 0s`},
+		{200, sighting{}, `"" 1m0s`},
+		{260, sighting{}, `"it is gone" 15m0s`},
+		{260 + 15*60, sighting{}, "unlisted"},
+	} {
+		seen := map[string]sighting{}
+		if step.seen.device.ID != "" {
+			seen[good.ID] = step.seen
+		}
+		got := "unlisted"
+		if entries, wait := tr.update(seen, time.Unix(int64(step.at), 0)); len(entries) > 0 {
+			got = fmt.Sprintf("%q %v", entries[0].Fault, wait)
+			if d := entries[0].Device; step.at > 0 && (d.SpeedMbps != good.SpeedMbps || d.Name != good.Name) {
+				t.Errorf("at %d s the description is %+v", step.at, d)
+			}
+		}
+		if got != step.want {
+			t.Errorf("at %d s: %s, want %s", step.at, got, step.want)
+		}
+	}
+}
