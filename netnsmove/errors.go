@@ -75,3 +75,10 @@ func (e *BusyError) Error() string {
 
 // Is matches ErrBusy.
 func (e *BusyError) Is(target error) bool { return target == ErrBusy }
+
+// syntaxError is an invalid document, as opposed to an invalid field.
+type syntaxError struct{ error }
+
+func (e syntaxError) Is(target error) bool { return target == ErrInvalid }
+
+func (e syntaxError) Unwrap() error { return e.error }

@@ -7,8 +7,8 @@ import (
 	"github.com/niclend/niclend/nic"
 )
 
-// Owner names the holder of one NIC. Both parts are at most 253 letters, digits
-// and ._-:@+ characters, and an ID starts with a letter or digit.
+// Owner names the holder of one NIC. Each part is at most 253 bytes, without
+// spaces, slashes or control characters, and an ID starts with a letter or digit.
 type Owner struct {
 	// ID is typically a sandbox ID.
 	ID string `json:"id"`
@@ -74,9 +74,10 @@ type Loan struct {
 	// Owner holds the loan or, in PhaseReserved, the reservation.
 	Owner Owner `json:"owner,omitzero"`
 	// Reservation is the owner to which the NIC falls back after this loan.
-	Reservation Owner     `json:"reservation,omitzero"`
-	Labels      Labels    `json:"labels,omitzero"`
-	Since       time.Time `json:"since,omitzero"`
+	Reservation Owner  `json:"reservation,omitzero"`
+	Labels      Labels `json:"labels,omitzero"`
+	// Since is when the present phase began.
+	Since time.Time `json:"since,omitzero"`
 	// Device is the NIC, or a child's parent, as it was on the host.
 	Device nic.Device `json:"device,omitzero"`
 	Child  *Child     `json:"child,omitempty"`

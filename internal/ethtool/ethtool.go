@@ -8,7 +8,6 @@ package ethtool
 import (
 	"errors"
 	"fmt"
-	"math"
 
 	"golang.org/x/sys/unix"
 
@@ -42,15 +41,6 @@ func Dial(ns *namespace.Handle) (*Conn, error) {
 
 // Close releases the socket.
 func (c *Conn) Close() { c.nl.Close() }
-
-// Speed returns the link's speed in Mbit/s, or zero if it is unknown.
-func (c *Conn) Speed(index int) (mbps int, err error) {
-	attrs, err := c.get(unix.ETHTOOL_MSG_LINKMODES_GET, index, unix.ETHTOOL_FLAG_COMPACT_BITSETS)
-	if speed := rtnl.U32(attrs.Get(unix.ETHTOOL_A_LINKMODES_SPEED)); speed <= math.MaxInt32 {
-		mbps = int(speed)
-	}
-	return mbps, err
-}
 
 func header(command uint8) rtnl.Attrs { return rtnl.Attrs{command, unix.ETHTOOL_GENL_VERSION, 0, 0} }
 

@@ -1,0 +1,200 @@
+package ipstate
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"net/netip"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/niclend/niclend/internal/rtnl"
+)
+
+// Forever is the lifetime of an address that does not expire.
+const Forever = math.MaxUint32
+
+// Address is an IP address of a link.
+type Address struct {
+	// Prefix is the local address with the length of its subnet, or of its peer's.
+	Prefix    netip.Prefix `json:"prefix"`
+	Peer      netip.Addr   `json:"peer,omitzero"`
+	Broadcast netip.Addr   `json:"broadcast,omitzero"`
+	// Label is set if it is not the link's name.
+	Label string `json:"label,omitempty"`
+	Scope uint8  `json:"scope,omitempty"`
+	// Flags holds the IFA_F_* bits that are settings, not status.
+	Flags    uint32 `json:"flags,omitempty"`
+	Metric   uint32 `json:"metric,omitempty"`
+	Protocol uint8  `json:"protocol,omitempty"`
+	// Lifetime is nil for an address that is valid and preferred for ever.
+	Lifetime *Lifetime `json:"lifetime,omitempty"`
+	// SubnetRouteRemoved says that the route which the kernel adds for this
+	// address had been deleted or replaced.
+	SubnetRouteRemoved bool `json:"subnetRouteRemoved,omitempty"`
+}
+
+// Lifetime holds the seconds that an address has left, or Forever.
+type Lifetime struct {
+	Valid     uint32 `json:"valid"`
+	Preferred uint32 `json:"preferred"`
+}
+
+// Subnet returns what the address makes reachable on the link.
+func (a Address) Subnet() netip.Prefix {
+	return netip.PrefixFrom(cmp.Or(a.Peer, a.Prefix.Addr()), a.Prefix.Bits()).Masked()
+}
+
+// String identifies the address on its link.
+func (a Address) String() string {
+	if a.Peer.IsValid() {
+		return fmt.Sprintf("%s peer %s", a.Prefix, a.Peer)
+	}
+	return a.Prefix.String()
+}
+
+const (
+	ifaProto         = 11 // IFA_PROTO, Linux 5.18
+	ifaProtoKernelRA = 2
+	ifaProtoKernelLL = 3
+
+	addressSettings = unix.IFA_F_NODAD | unix.IFA_F_HOMEADDRESS | unix.IFA_F_MANAGETEMPADDR |
+		unix.IFA_F_NOPREFIXROUTE | unix.IFA_F_MCAUTOJOIN
+)
+
+// liveAddress is an address with what only matters while it is in the kernel.
+type liveAddress struct {
+	Address
+	link   int
+	status uint32 // all IFA_F_* bits
+}
+
+// relearned reports whether the kernel made the address and will make it again.
+func (a liveAddress) relearned() bool {
+	if a.Prefix.Addr().Is4() {
+		return false
+	}
+	// Before IFA_PROTO, only these flags tell an autoconfigured address.
+	slaac := a.status&(unix.IFA_F_MANAGETEMPADDR|unix.IFA_F_PERMANENT|unix.IFA_F_NOPREFIXROUTE|unix.IFA_F_NODAD) == unix.IFA_F_MANAGETEMPADDR
+	return a.Protocol == ifaProtoKernelRA || a.Protocol == ifaProtoKernelLL || a.status&unix.IFA_F_TEMPORARY != 0 || slaac
+}
+
+// addresses lists those of one link, or of all if index is zero.
+func (s *scope) addresses(index int) ([]liveAddress, error) {
+	return dump(s, unix.RTM_GETADDR, rtnl.Words(0, uint32(index)), func(m []byte) (liveAddress, bool) {
+		if len(m) < unix.SizeofIfAddrmsg || m[0] != unix.AF_INET && m[0] != unix.AF_INET6 {
+			return liveAddress{}, false
+		}
+		attrs := rtnl.Attrs(m[unix.SizeofIfAddrmsg:])
+		far := rtnl.Addr(attrs.Get(unix.IFA_ADDRESS))
+		local := cmp.Or(rtnl.Addr(attrs.Get(unix.IFA_LOCAL)), far)
+		a := liveAddress{link: int(rtnl.U32(m[4:])), status: rtnl.U32(attrs.Get(unix.IFA_FLAGS))}
+		a.Address = Address{
+			Prefix: netip.PrefixFrom(local, int(m[1])), Broadcast: rtnl.Addr(attrs.Get(unix.IFA_BROADCAST)),
+			Scope: m[3], Flags: a.status & addressSettings,
+			Metric: rtnl.U32(attrs.Get(unix.IFA_RT_PRIORITY)), Protocol: rtnl.U8(attrs.Get(ifaProto)),
+		}
+		if far != local {
+			a.Peer = far
+		}
+		if label := rtnl.String(attrs.Get(unix.IFA_LABEL)); label != s.link.Name {
+			a.Label = label
+		}
+		if info := attrs.Get(unix.IFA_CACHEINFO); len(info) >= 8 && rtnl.U64(info) != math.MaxUint64 {
+			a.Lifetime = &Lifetime{Preferred: rtnl.U32(info), Valid: rtnl.U32(info[4:])}
+		}
+		return a, index == 0 || a.link == index
+	})
+}
+
+// addressesElsewhere returns the addresses that other links have.
+func (s *scope) addressesElsewhere() (map[netip.Addr]bool, error) {
+	all, err := s.addresses(0)
+	found := map[netip.Addr]bool{}
+	for _, a := range all {
+		if a.link != s.link.Index {
+			found[a.Prefix.Addr()] = true
+		}
+	}
+	return found, err
+}
+
+func (s *scope) hasTentativeAddress() bool {
+	live, _ := s.addresses(s.link.Index)
+	return slices.ContainsFunc(live, func(a liveAddress) bool { return a.status&unix.IFA_F_TENTATIVE != 0 })
+}
+
+func (s *scope) captureAddresses(state *State) error {
+	live, err := s.addresses(s.link.Index)
+	for _, a := range live {
+		if !a.relearned() {
+			state.Addresses = append(state.Addresses, a.Address)
+		}
+	}
+	return err
+}
+
+func (s *scope) addressFixes(want *State) (fixes []fix, _ error) {
+	if len(want.Addresses) == 0 {
+		return nil, nil
+	}
+	live, err := s.addresses(s.link.Index)
+	if err != nil {
+		return nil, err
+	}
+	flags := map[string]uint32{}
+	for _, a := range live {
+		flags[a.String()] = a.Flags
+	}
+	// The order decides which address is the default source. IPv4 lists
+	// addresses oldest first and IPv6 newest first.
+	var v4, v6 []fix
+	for _, a := range want.Addresses {
+		has, present := flags[a.String()]
+		add := s.send(unix.RTM_NEWADDR, createOrAlter, s.encodeAddress(a))
+		switch what := "address " + a.String(); {
+		case a.Prefix.Addr().Is4():
+			if !present {
+				v4 = append(v4, fix{what, add})
+			}
+		case !present && s.link.Up():
+			v6 = append(v6, fix{what, func() error { return s.addSettled(a) }})
+		case !present || has&^a.Flags&unix.IFA_F_NODAD != 0:
+			v6 = append(v6, fix{what, add})
+		}
+	}
+	slices.Reverse(v6)
+	return append(v4, v6...), nil
+}
+
+// addSettled adds an IPv6 address without duplicate detection, which would keep
+// it from being a route's source for a second or two, and then clears that flag.
+func (s *scope) addSettled(a Address) error {
+	quick := a
+	quick.Flags |= unix.IFA_F_NODAD
+	if err := s.nl.Do(unix.RTM_NEWADDR, create, s.encodeAddress(quick)); err != nil || quick.Flags == a.Flags {
+		return err
+	}
+	return s.nl.Do(unix.RTM_NEWADDR, unix.NLM_F_REPLACE, s.encodeAddress(a))
+}
+
+func (s *scope) encodeAddress(a Address) rtnl.Attrs {
+	local := a.Prefix.Addr()
+	m := append(rtnl.Attrs{rtnl.Family(local), uint8(a.Prefix.Bits()), 0, a.Scope}, rtnl.Words(uint32(s.link.Index))...).
+		PutAddr(unix.IFA_LOCAL, local).PutAddr(unix.IFA_ADDRESS, cmp.Or(a.Peer, local)).
+		PutAddr(unix.IFA_BROADCAST, a.Broadcast).PutU32(unix.IFA_FLAGS, a.Flags)
+	if a.Label != "" {
+		m = m.PutString(unix.IFA_LABEL, a.Label)
+	}
+	if a.Metric != 0 {
+		m = m.PutU32(unix.IFA_RT_PRIORITY, a.Metric)
+	}
+	if a.Protocol != 0 {
+		m = m.PutU8(ifaProto, a.Protocol)
+	}
+	if l := a.Lifetime; l != nil {
+		m = m.Put(unix.IFA_CACHEINFO, rtnl.Words(l.Preferred, l.Valid, 0, 0))
+	}
+	return m
+}

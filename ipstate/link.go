@@ -1,0 +1,224 @@
+package ipstate
+
+import (
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/niclend/niclend/internal/rtnl"
+)
+
+// Link holds a link's own settings. Restore leaves alone an empty MAC or
+// Broadcast, and an MTU or offload size of zero.
+type Link struct {
+	Name     string   `json:"name"`
+	Alias    string   `json:"alias,omitempty"`
+	AltNames []string `json:"altNames,omitempty"`
+	Up       bool     `json:"up"`
+	// Carrier is what the link had at capture. It is not a setting.
+	Carrier bool `json:"carrier,omitempty"`
+	// Flags holds the IFF_* bits that can be set, other than IFF_UP.
+	Flags          uint32 `json:"flags,omitempty"`
+	MAC            string `json:"mac,omitempty"`
+	Broadcast      string `json:"broadcast,omitempty"`
+	MTU            uint32 `json:"mtu,omitempty"`
+	TxQueueLen     uint32 `json:"txQueueLen,omitempty"`
+	Group          uint32 `json:"group,omitempty"`
+	GSOMaxSize     uint32 `json:"gsoMaxSize,omitempty"`
+	GSOMaxSegs     uint32 `json:"gsoMaxSegs,omitempty"`
+	GROMaxSize     uint32 `json:"groMaxSize,omitempty"`
+	GSOIPv4MaxSize uint32 `json:"gsoIPv4MaxSize,omitempty"`
+	GROIPv4MaxSize uint32 `json:"groIPv4MaxSize,omitempty"`
+	// Mode is the IF_LINK_MODE_* value.
+	Mode      uint8 `json:"mode,omitempty"`
+	ProtoDown bool  `json:"protoDown,omitempty"`
+	// Token is the interface identifier for IPv6 autoconfiguration, if one is set.
+	Token netip.Addr `json:"token,omitzero"`
+	// Master is the VRF, bond or bridge that the link is in, and VRFTable a VRF's table.
+	Master   string `json:"master,omitempty"`
+	VRFTable uint32 `json:"vrfTable,omitempty"`
+	// XDP is the ID of the attached program. It stays attached through a move.
+	// Restore removes one that should not be there, but cannot load one.
+	XDP uint32 `json:"xdp,omitempty"`
+}
+
+const settableFlags = unix.IFF_DEBUG | unix.IFF_NOTRAILERS | unix.IFF_NOARP | unix.IFF_PROMISC | unix.IFF_ALLMULTI |
+	unix.IFF_MULTICAST | unix.IFF_PORTSEL | unix.IFF_AUTOMEDIA | unix.IFF_DYNAMIC
+
+// number is a numeric setting of a link.
+type number struct {
+	name        string
+	attr        uint16
+	value       *uint32
+	zeroIsUnset bool
+}
+
+// numbers are in the order they are set: the general offload sizes overwrite the IPv4 ones.
+func (l *Link) numbers() []number {
+	return []number{
+		{"mtu", unix.IFLA_MTU, &l.MTU, true},
+		{"txqueuelen", unix.IFLA_TXQLEN, &l.TxQueueLen, false},
+		{"group", unix.IFLA_GROUP, &l.Group, false},
+		{"gso_max_size", unix.IFLA_GSO_MAX_SIZE, &l.GSOMaxSize, true},
+		{"gso_max_segs", unix.IFLA_GSO_MAX_SEGS, &l.GSOMaxSegs, true},
+		{"gro_max_size", unix.IFLA_GRO_MAX_SIZE, &l.GROMaxSize, true},
+		{"gso_ipv4_max_size", unix.IFLA_GSO_IPV4_MAX_SIZE, &l.GSOIPv4MaxSize, true},
+		{"gro_ipv4_max_size", unix.IFLA_GRO_IPV4_MAX_SIZE, &l.GROIPv4MaxSize, true},
+	}
+}
+
+// table is where the kernel puts the routes to the link's subnets.
+func (l *Link) table() uint32 {
+	if l.VRFTable != 0 {
+		return l.VRFTable
+	}
+	return unix.RT_TABLE_MAIN
+}
+
+func (s *scope) readLink() Link {
+	attrs := s.link.Attrs
+	l := Link{
+		Name: s.link.Name, Alias: s.link.Alias, AltNames: s.link.AltNames,
+		Up: s.link.Up(), Carrier: s.link.Carrier(), Flags: s.link.Flags & settableFlags,
+		MAC: s.link.MAC.String(), Broadcast: formatMAC(attrs.Get(unix.IFLA_BROADCAST)),
+		Mode: rtnl.U8(attrs.Get(unix.IFLA_LINKMODE)), ProtoDown: rtnl.U8(attrs.Get(unix.IFLA_PROTO_DOWN)) != 0,
+		XDP: rtnl.U32(attrs.Get(unix.IFLA_XDP).Get(unix.IFLA_XDP_PROG_ID)),
+	}
+	for _, n := range l.numbers() {
+		*n.value = rtnl.U32(attrs.Get(n.attr))
+	}
+	if token := rtnl.Addr(attrs.Get(unix.IFLA_AF_SPEC).Get(unix.AF_INET6).Get(unix.IFLA_INET6_TOKEN)); !token.IsUnspecified() {
+		l.Token = token
+	}
+	if s.link.Master != 0 {
+		l.Master = s.nameOf(s.link.Master)
+		if info := attrs.Get(unix.IFLA_LINKINFO); rtnl.String(info.Get(unix.IFLA_INFO_SLAVE_KIND)) == "vrf" {
+			l.VRFTable = rtnl.U32(info.Get(unix.IFLA_INFO_SLAVE_DATA).Get(unix.IFLA_VRF_PORT_TABLE))
+		}
+	}
+	return l
+}
+
+func (s *scope) captureLink(state *State) error {
+	state.Link = s.readLink()
+	if l := state.Link; l.Master != "" && l.VRFTable == 0 {
+		state.Uncaptured = append(state.Uncaptured, "the link's settings as a port of "+l.Master)
+	}
+	return nil
+}
+
+func (s *scope) linkFixes(state *State) (fixes []fix, _ error) {
+	want, have, index := state.Link, s.readLink(), s.link.Index
+	set := func(differs bool, what string, attrs rtnl.Attrs) {
+		if differs {
+			fixes = append(fixes, fix{what, func() error { return s.setLink(attrs) }})
+		}
+	}
+	// An altname can block the rename, and a program the MTU, so those go first.
+	for _, name := range have.AltNames {
+		if !slices.Contains(want.AltNames, name) {
+			fixes = append(fixes, fix{"no altname " + name, func() error { return s.nl.DeleteAltName(index, name) }})
+		}
+	}
+	if have.XDP != want.XDP {
+		fixes = append(fixes, fix{fmt.Sprintf("XDP program %d in place of %d", want.XDP, have.XDP), func() error { return s.setXDP(want.XDP) }})
+	}
+	set(have.Name != want.Name, "name "+want.Name, rtnl.Attrs{}.PutString(unix.IFLA_IFNAME, want.Name))
+	for _, name := range want.AltNames {
+		if !slices.Contains(have.AltNames, name) {
+			fixes = append(fixes, fix{"altname " + name, func() error { return s.nl.AddAltName(index, name) }})
+		}
+	}
+	set(have.Alias != want.Alias, fmt.Sprintf("alias %q", want.Alias), rtnl.Attrs{}.Put(unix.IFLA_IFALIAS, []byte(want.Alias)))
+	set(want.MAC != "" && have.MAC != want.MAC, "MAC "+want.MAC, rtnl.Attrs{}.Put(unix.IFLA_ADDRESS, parseMAC(want.MAC)))
+	set(want.Broadcast != "" && have.Broadcast != want.Broadcast, "broadcast "+want.Broadcast,
+		rtnl.Attrs{}.Put(unix.IFLA_BROADCAST, parseMAC(want.Broadcast)))
+	current := have.numbers()
+	for i, n := range want.numbers() {
+		set(*n.value != *current[i].value && (*n.value != 0 || !n.zeroIsUnset),
+			fmt.Sprintf("%s %d", n.name, *n.value), rtnl.Attrs{}.PutU32(n.attr, *n.value))
+	}
+	set(have.Mode != want.Mode, fmt.Sprintf("mode %d", want.Mode), rtnl.Attrs{}.PutU8(unix.IFLA_LINKMODE, want.Mode))
+	if have.ProtoDown != want.ProtoDown {
+		// The kernel keeps protodown on for as long as a reason is set.
+		attrs := rtnl.Attrs{}.PutU8(unix.IFLA_PROTO_DOWN, 1)
+		if !want.ProtoDown {
+			attrs = rtnl.Attrs{}.PutU8(unix.IFLA_PROTO_DOWN, 0).PutNested(unix.IFLA_PROTO_DOWN_REASON,
+				rtnl.Attrs{}.PutU32(unix.IFLA_PROTO_DOWN_REASON_VALUE, 0))
+		}
+		set(true, fmt.Sprintf("protodown %t", want.ProtoDown), attrs)
+	}
+	if have.Flags != want.Flags {
+		fixes = append(fixes, fix{fmt.Sprintf("flags %#x", want.Flags), func() error { return s.nl.SetFlags(index, want.Flags, settableFlags) }})
+	}
+	if want.Master != "" && have.Master != want.Master {
+		fixes = append(fixes, fix{"master " + want.Master, func() error {
+			master, err := s.indexOf(want.Master)
+			if err != nil {
+				return err
+			}
+			return s.setLink(rtnl.Attrs{}.PutU32(unix.IFLA_MASTER, uint32(master)))
+		}})
+	}
+	return fixes, nil
+}
+
+// upFixes follows the sysctls, since a token needs accept_ra.
+func (s *scope) upFixes(state *State) (fixes []fix, _ error) {
+	want := state.Link
+	if want.Token.IsValid() && s.readLink().Token != want.Token {
+		token := rtnl.Attrs{}.PutNested(unix.AF_INET6, rtnl.Attrs{}.PutAddr(unix.IFLA_INET6_TOKEN, want.Token))
+		fixes = append(fixes, fix{"token " + want.Token.String(), func() error {
+			return s.setLink(rtnl.Attrs{}.PutNested(unix.IFLA_AF_SPEC, token))
+		}})
+	}
+	if s.link.Up() != want.Up {
+		what, flags := "link down", uint32(0)
+		if want.Up {
+			what, flags = "link up", unix.IFF_UP
+		}
+		fixes = append(fixes, fix{what, func() error { return s.nl.SetFlags(s.link.Index, flags, unix.IFF_UP) }})
+	}
+	return fixes, nil
+}
+
+// setLink takes the link down for a change that the kernel or the driver
+// refuses while it is up. The steps that follow bring back what that drops.
+func (s *scope) setLink(attrs rtnl.Attrs) error {
+	err := s.nl.SetLink(s.link.Index, attrs)
+	if errors.Is(err, unix.EBUSY) && s.link.Up() {
+		if err = s.nl.SetFlags(s.link.Index, 0, unix.IFF_UP); err == nil {
+			err = s.nl.SetLink(s.link.Index, attrs)
+		}
+	}
+	return err
+}
+
+func (s *scope) setXDP(program uint32) error {
+	if program != 0 {
+		return errors.New("a program that was removed cannot be loaded again")
+	}
+	// IFLA_XDP_ATTACHED counts the modes as driver, generic, hardware.
+	flags := uint32(unix.XDP_FLAGS_DRV_MODE)
+	switch rtnl.U8(s.link.Attrs.Get(unix.IFLA_XDP).Get(unix.IFLA_XDP_ATTACHED)) {
+	case 2:
+		flags = unix.XDP_FLAGS_SKB_MODE
+	case 3:
+		flags = unix.XDP_FLAGS_HW_MODE
+	}
+	return s.nl.SetLink(s.link.Index, rtnl.Attrs{}.PutNested(unix.IFLA_XDP,
+		rtnl.Attrs{}.PutU32(unix.IFLA_XDP_FD, ^uint32(0)).PutU32(unix.IFLA_XDP_FLAGS, flags)))
+}
+
+// formatMAC and parseMAC take any length, as tunnels have addresses of 4 and 16 bytes.
+func formatMAC(b []byte) string { return strings.ReplaceAll(fmt.Sprintf("% x", b), " ", ":") }
+
+func parseMAC(s string) []byte {
+	b, _ := hex.DecodeString(strings.ReplaceAll(s, ":", ""))
+	return b
+}

@@ -1,0 +1,135 @@
+package ipstate
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+
+	"github.com/niclend/niclend/internal/rtnl"
+)
+
+// Qdisc is a queueing discipline, or a class of one.
+type Qdisc struct {
+	Class   bool   `json:"class,omitempty"`
+	Kind    string `json:"kind"`
+	Handle  uint32 `json:"handle"`
+	Parent  uint32 `json:"parent"`
+	Options Raw    `json:"options,omitempty"`
+}
+
+// String identifies it on its link.
+func (q Qdisc) String() string {
+	if q.Class {
+		return fmt.Sprintf("class %s %x:%x", q.Kind, q.Handle>>16, q.Handle&0xffff)
+	}
+	return fmt.Sprintf("qdisc %s %x:", q.Kind, q.Handle>>16)
+}
+
+const (
+	parentRoot    = 0xffffffff
+	parentIngress = 0xfffffff2 // and the next is egress, under a clsact
+)
+
+func (s *scope) tcHeader(handle, parent uint32) rtnl.Attrs {
+	return rtnl.Words(0, uint32(s.link.Index), handle, parent, 0)
+}
+
+// qdiscs lists what an administrator made. The kernel's defaults have no handle,
+// and it makes them again when the link comes up.
+func (s *scope) qdiscs() ([]Qdisc, error) {
+	decode := func(m []byte) (Qdisc, bool) {
+		if len(m) < nl.SizeofTcMsg || int(rtnl.U32(m[4:])) != s.link.Index {
+			return Qdisc{}, false
+		}
+		attrs := rtnl.Attrs(m[nl.SizeofTcMsg:])
+		q := Qdisc{Kind: rtnl.String(attrs.Get(nl.TCA_KIND)), Handle: rtnl.U32(m[8:]), Parent: rtnl.U32(m[12:])}
+		options := slices.Clone(attrs.Get(nl.TCA_OPTIONS))
+		if q.Class = q.Handle&0xffff != 0; q.Kind == "htb" && !q.Class {
+			// It reports its full version and a counter, and takes the major version.
+			if init := options.Get(nl.TCA_HTB_INIT); len(init) >= nl.SizeofTcHtbGlob {
+				copy(init, rtnl.Words(rtnl.U32(init)>>16))
+				copy(init[16:], rtnl.Words(0))
+			}
+		}
+		q.Options = raw(options)
+		// Other kinds make their classes themselves.
+		return q, q.Handle != 0 && (!q.Class || slices.Contains([]string{"htb", "hfsc", "drr", "qfq"}, q.Kind) && len(options) > 0)
+	}
+	qdiscs, err := dump(s, unix.RTM_GETQDISC, s.tcHeader(0, 0), decode)
+	if len(qdiscs) == 0 {
+		return nil, err
+	}
+	classes, err := dump(s, unix.RTM_GETTCLASS, s.tcHeader(0, 0), decode)
+	return parentsFirst(append(qdiscs, classes...)), err
+}
+
+func parentsFirst(all []Qdisc) []Qdisc {
+	parents := map[uint32]uint32{}
+	for _, q := range all {
+		if parents[q.Handle] = q.Parent; q.Class && q.Parent == parentRoot {
+			parents[q.Handle] = q.Handle &^ 0xffff
+		}
+	}
+	depth := func(handle uint32) (n int) {
+		for ; handle < parentIngress-1 && handle != 0 && n <= 2*len(all); n++ {
+			parent, ok := parents[handle]
+			if !ok && handle&0xffff != 0 { // a class that its qdisc makes
+				parent = handle &^ 0xffff
+			}
+			handle = parent
+		}
+		return n
+	}
+	slices.SortStableFunc(all, func(a, b Qdisc) int { return depth(a.Handle) - depth(b.Handle) })
+	return all
+}
+
+func (s *scope) captureQdiscs(state *State) (err error) {
+	if state.Qdiscs, err = s.qdiscs(); err != nil {
+		return err
+	}
+	for _, q := range state.Qdiscs {
+		parents := []uint32{q.Handle}
+		if q.Kind == "clsact" {
+			parents = []uint32{parentIngress, parentIngress + 1}
+		}
+		for _, parent := range parents {
+			filters, err := dump(s, unix.RTM_GETTFILTER, s.tcHeader(0, parent), func([]byte) (struct{}, bool) { return struct{}{}, true })
+			if err != nil {
+				return err
+			}
+			if len(filters) > 0 {
+				state.Uncaptured = append(state.Uncaptured, "the tc filters of "+q.String())
+				break
+			}
+		}
+	}
+	return nil
+}
+
+func (s *scope) qdiscFixes(want *State) (fixes []fix, _ error) {
+	if len(want.Qdiscs) == 0 {
+		return nil, nil
+	}
+	live, err := s.qdiscs()
+	if err != nil {
+		return nil, err
+	}
+	for _, q := range want.Qdiscs {
+		if slices.ContainsFunc(live, func(l Qdisc) bool { return l.Handle == q.Handle && l.Kind == q.Kind }) {
+			continue
+		}
+		m := s.tcHeader(q.Handle, q.Parent).PutString(nl.TCA_KIND, q.Kind)
+		if q.Options != "" {
+			m = m.Put(nl.TCA_OPTIONS, q.Options.attrs())
+		}
+		kind := uint16(unix.RTM_NEWQDISC)
+		if q.Class {
+			kind = unix.RTM_NEWTCLASS
+		}
+		fixes = append(fixes, fix{q.String(), s.send(kind, createOrAlter, m)})
+	}
+	return fixes, nil
+}

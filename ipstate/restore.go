@@ -1,0 +1,135 @@
+package ipstate
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// IncompleteError reports what a Restore could not bring about.
+type IncompleteError struct {
+	// Missing names each item, with the kernel's reason.
+	Missing []string
+	// Waiting says that the link has no carrier yet or an address is still
+	// tentative, so that a later Restore may do better.
+	Waiting bool
+}
+
+func (e *IncompleteError) Error() string {
+	const most = 8
+	if len(e.Missing) > most {
+		return fmt.Sprintf("%s; and %d more", strings.Join(e.Missing[:most], "; "), len(e.Missing)-most)
+	}
+	return strings.Join(e.Missing, "; ")
+}
+
+// A fix is one difference between the kernel and a State, and the way to end it.
+type fix struct {
+	what  string
+	apply func() error
+}
+
+// A step reads one part of the kernel's state and compares it with a State.
+type step func(*State) ([]fix, error)
+
+// steps are in the order the kernel needs. Joining a master or resizing rings
+// cycles the link, so those come before it is up, and routes come after.
+func (s *scope) steps() []step {
+	return []step{
+		s.linkFixes, s.sysctlFixes, s.ethtoolFixes, s.qdiscFixes, s.upFixes,
+		s.addressFixes, s.nexthopFixes, s.routeFixes, s.neighborFixes, s.multicastFixes,
+	}
+}
+
+// Restore brings the link that is now called link to the given state, its name
+// included, and reads everything again to verify it. It sets the link's own
+// settings, adds what is missing, and leaves what others have added or changed.
+// Timed items get the lifetime they have left; see State.Lapsed.
+//
+// It does not wait. It does all it can, and reports the rest in an
+// *IncompleteError. It can be repeated, also after being killed.
+func (n *Namespace) Restore(link string, state *State) error {
+	s, want, err := n.prepare(link, state)
+	if err != nil {
+		return err
+	}
+	// One fix can enable or undo another, so go round until nothing changes.
+	const mostRounds = 12
+	var missing, before []string
+	for range mostRounds {
+		before, missing = missing, nil
+		err := s.compare(want, func(f fix) {
+			if err := f.apply(); err != nil {
+				f.what += ": " + err.Error()
+			}
+			missing = append(missing, f.what)
+		})
+		if err != nil {
+			return fmt.Errorf("restore %s: %w", link, err)
+		}
+		if len(missing) == 0 {
+			return nil
+		}
+		if slices.Equal(missing, before) {
+			break
+		}
+	}
+	return &IncompleteError{Missing: missing, Waiting: s.link.Up() && (!s.link.Carrier() || s.hasTentativeAddress())}
+}
+
+// Missing names what Restore would change, and changes nothing.
+func (n *Namespace) Missing(link string, state *State) (missing []string, err error) {
+	s, want, err := n.prepare(link, state)
+	if err != nil {
+		return nil, err
+	}
+	err = s.compare(want, func(f fix) { missing = append(missing, f.what) })
+	return missing, err
+}
+
+func (n *Namespace) prepare(link string, state *State) (*scope, *State, error) {
+	if state == nil || state.Link.Name == "" {
+		return nil, nil, errors.New("the state names no link")
+	}
+	s, err := n.scopeOf(link)
+	if err != nil {
+		return nil, nil, err
+	}
+	s.self = state.Link.Name
+	want, _ := state.aged()
+	return s, want, nil
+}
+
+func (s *scope) compare(want *State, each func(fix)) error {
+	if err := s.refresh(); err != nil {
+		return err
+	}
+	for _, step := range s.steps() {
+		fixes, err := step(want)
+		if err != nil {
+			return err
+		}
+		for _, f := range fixes {
+			each(f)
+		}
+		if len(fixes) > 0 {
+			if err := s.refresh(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// send returns the apply function of a fix that is one request.
+func (s *scope) send(kind, flags uint16, body []byte) func() error {
+	return func() error { return s.nl.Do(kind, flags, body) }
+}
+
+const (
+	create        = unix.NLM_F_CREATE | unix.NLM_F_EXCL
+	createOrAlter = unix.NLM_F_CREATE | unix.NLM_F_REPLACE
+)

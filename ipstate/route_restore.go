@@ -1,0 +1,205 @@
+package ipstate
+
+import (
+	"cmp"
+	"errors"
+	"net/netip"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/niclend/niclend/internal/rtnl"
+)
+
+func (s *scope) routeFixes(want *State) (fixes []fix, _ error) {
+	var unwanted []Route
+	for _, a := range want.Addresses {
+		if auto, ok := want.subnetRoute(a); ok && a.SubnetRouteRemoved {
+			unwanted = append(unwanted, auto)
+		}
+	}
+	live, err := s.liveRoutes(slices.Concat(want.Routes, unwanted))
+	if err != nil {
+		return nil, err
+	}
+	for _, r := range unwanted {
+		if slices.ContainsFunc(live[r.key()], r.identical) {
+			fixes = append(fixes, fix{"no route " + r.String(), func() error { return s.changeRoute(unix.RTM_DELROUTE, 0, r) }})
+		}
+	}
+	routes, err := s.withoutAbsentSources(want)
+	if err != nil {
+		return nil, err
+	}
+	// A gateway must be reachable before it is used, so direct routes go first.
+	slices.SortStableFunc(routes, func(a, b Route) int { return cmp.Compare(a.indirection(), b.indirection()) })
+	led := map[routeKey]bool{}
+	for _, r := range routes {
+		rivals := live[r.key()]
+		lead := !led[r.key()] && r.outranks(rivals)
+		led[r.key()] = true
+		if apply := s.routeFix(want, r, rivals, lead); apply != nil {
+			fixes = append(fixes, fix{"route " + r.String(), apply})
+		}
+	}
+	return fixes, nil
+}
+
+func (r Route) indirection() int {
+	if r.NexthopID != 0 || slices.ContainsFunc(r.Paths, func(p Path) bool { return p.Gateway.IsValid() }) {
+		return 1
+	}
+	return 0
+}
+
+// outranks reports whether the route used to come before the one that wins now.
+// Only the winner is put right: ordering the rest would mean deleting routes of
+// other links for a moment, and a crash then would lose them.
+func (r Route) outranks(rivals []Route) bool {
+	rank := slices.Index(r.Order, r.via())
+	return len(rivals) > 0 && rank >= 0 && rank < slices.Index(r.Order, rivals[0].via())
+}
+
+// routeFix returns what makes r true among the live routes of its key, or nil.
+func (s *scope) routeFix(want *State, r Route, rivals []Route, lead bool) func() error {
+	how := uint16(appendRoute)
+	if lead {
+		how = prependRoute
+	}
+	if i := slices.IndexFunc(rivals, func(live Route) bool { return s.holds(live, r) }); i >= 0 {
+		if _, others := rivals[i].split(s.self); !lead || len(others) > 0 {
+			return nil
+		}
+		return func() error {
+			if err := s.changeRoute(unix.RTM_DELROUTE, 0, rivals[i]); err != nil {
+				return err
+			}
+			return s.changeRoute(unix.RTM_NEWROUTE, how, rivals[i])
+		}
+	}
+	if i := slices.IndexFunc(rivals, func(live Route) bool { return s.remnant(live, r) }); i >= 0 {
+		whole := rivals[i]
+		own, _ := r.split(s.self)
+		whole.Paths, whole.Source = merge(r.Paths, whole.Paths, own, Path.same), cmp.Or(whole.Source, r.Source)
+		for j, p := range whole.Paths {
+			if k := slices.IndexFunc(r.Paths, p.same); p.Weight == 0 && k >= 0 {
+				whole.Paths[j].Weight = r.Paths[k].Weight
+			}
+		}
+		return func() error { return s.replaceRoute(rivals[i], whole, i == 0) }
+	}
+	// Nothing of the route is left. Take the other links' paths along where those
+	// links are here, since the kernel deletes an IPv4 multipath route whole.
+	own, _ := r.split(s.self)
+	usable := r
+	usable.Paths = slices.DeleteFunc(slices.Clone(r.Paths), func(p Path) bool { return p.Link != s.self && !s.isUp(p.Link) })
+	if len(usable.Paths) == 0 && len(r.Paths) > 0 || r.NexthopID != 0 && !want.hasNexthop(r.NexthopID) && !s.nexthopExists(r.NexthopID) {
+		return nil // it only borrowed this link's address, and its own link is away
+	}
+	return func() error {
+		err := s.changeRoute(unix.RTM_NEWROUTE, how, usable)
+		if err != nil && len(own) > 0 && len(own) < len(usable.Paths) {
+			usable.Paths = own
+			err = s.changeRoute(unix.RTM_NEWROUTE, how, usable)
+		}
+		return err
+	}
+}
+
+func (s *scope) isUp(name string) bool {
+	link, err := s.nl.LinkByName(name)
+	return err == nil && link.Up()
+}
+
+// remnant reports whether live is what other links have kept of the route r.
+func (s *scope) remnant(live, r Route) bool {
+	if r.NexthopID != 0 || len(r.Paths) == 0 {
+		return live.NexthopID == r.NexthopID && live.Type == r.Type
+	}
+	_, others := r.split(s.self)
+	return slices.ContainsFunc(others, live.hasPath)
+}
+
+// holds reports whether live has all that the link contributes to r: its paths
+// and its source address. The rest of a shared route is for others to change.
+func (s *scope) holds(live, r Route) bool {
+	own, _ := r.split(s.self)
+	for _, p := range own {
+		if !live.hasPath(p) {
+			return false
+		}
+	}
+	if s.remnant(live, r) {
+		return live.Source.IsValid() || !r.Source.IsValid()
+	}
+	// IPv6 has one route for a destination and a path, whatever its options.
+	return len(own) > 0 && (live.sameOptions(r) || r.Destination.Addr().Is6())
+}
+
+// replaceRoute swaps a route with no gap. The kernel's replace takes the first
+// route of a key, so any other is added anew before it is deleted.
+func (s *scope) replaceRoute(old, next Route, first bool) error {
+	if first || old.Destination.Addr().Is6() && old.indirection() > 0 {
+		return s.changeRoute(unix.RTM_NEWROUTE, unix.NLM_F_REPLACE, next)
+	}
+	if old.Destination.Addr().Is6() { // IPv6 takes the two for duplicates
+		return errors.Join(s.changeRoute(unix.RTM_DELROUTE, 0, old), s.changeRoute(unix.RTM_NEWROUTE, appendRoute, next))
+	}
+	if err := s.changeRoute(unix.RTM_NEWROUTE, appendRoute, next); err != nil {
+		return err
+	}
+	return s.changeRoute(unix.RTM_DELROUTE, 0, old)
+}
+
+// withoutAbsentSources returns the routes, less any source address that belongs
+// to a link which is away. That link's own restore puts it back.
+func (s *scope) withoutAbsentSources(want *State) ([]Route, error) {
+	routes := slices.Clone(want.Routes)
+	var present map[netip.Addr]bool
+	for i, r := range routes {
+		// A link-local source is the kernel's to make, and is waited for.
+		if !r.Source.IsValid() || hasAddress(want.Addresses, r.Source) || r.Source.Is6() && r.Source.IsLinkLocalUnicast() {
+			continue
+		}
+		if present == nil {
+			all, err := s.addresses(0)
+			if err != nil {
+				return nil, err
+			}
+			present = map[netip.Addr]bool{}
+			for _, a := range all {
+				present[a.Prefix.Addr()] = true
+			}
+		}
+		if !present[r.Source] {
+			routes[i].Source = netip.Addr{}
+		}
+	}
+	return routes, nil
+}
+
+// liveRoutes returns the kernel's routes that have the key of one of the given.
+func (s *scope) liveRoutes(like []Route) (map[routeKey][]Route, error) {
+	keys := routesByKey(like)
+	var live []Route
+	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
+		needed, filter := false, s.link.Index
+		for _, r := range like {
+			if rtnl.Family(r.Destination.Addr()) == family {
+				needed = true
+				if own, others := r.split(s.self); len(own) == 0 || len(others) > 0 || len(r.Order) > 0 {
+					filter = 0
+				}
+			}
+		}
+		if !needed {
+			continue
+		}
+		routes, err := s.dumpRoutes(family, filter, func(m []byte) bool { return keys[glanceAt(m).key] != nil })
+		if err != nil {
+			return nil, err
+		}
+		live = append(live, routes...)
+	}
+	return routesByKey(live), nil
+}

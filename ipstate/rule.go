@@ -1,0 +1,140 @@
+package ipstate
+
+import (
+	"fmt"
+	"math"
+	"net/netip"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/niclend/niclend/internal/rtnl"
+)
+
+// Rule is a policy routing rule. Two rules are the same if they are ==.
+type Rule struct {
+	Family      uint8        `json:"family"`
+	Priority    uint32       `json:"priority"`
+	Invert      bool         `json:"invert,omitempty"`
+	Source      netip.Prefix `json:"source,omitzero"`
+	Destination netip.Prefix `json:"destination,omitzero"`
+	InLink      string       `json:"inLink,omitempty"`
+	OutLink     string       `json:"outLink,omitempty"`
+	TOS         uint8        `json:"tos,omitempty"`
+	Mark        uint32       `json:"mark,omitempty"`
+	MarkMask    uint32       `json:"markMask,omitempty"`
+	// Action is the FR_ACT_* value.
+	Action   uint8  `json:"action"`
+	Table    uint32 `json:"table,omitempty"`
+	Protocol uint8  `json:"protocol,omitempty"`
+	Extra    Raw    `json:"extra,omitempty"`
+}
+
+// String describes the rule much as ip-rule prints it.
+func (r Rule) String() string {
+	text := fmt.Sprintf("%d:", r.Priority)
+	for _, part := range []struct {
+		when bool
+		text string
+	}{
+		{r.Invert, "not"},
+		{r.Source.IsValid(), "from " + r.Source.String()},
+		{r.Destination.IsValid(), "to " + r.Destination.String()},
+		{r.InLink != "", "iif " + r.InLink},
+		{r.OutLink != "", "oif " + r.OutLink},
+		{r.Mark != 0, fmt.Sprintf("fwmark %#x", r.Mark)},
+		{r.Action == unix.FR_ACT_TO_TBL, fmt.Sprintf("lookup %d", r.Table)},
+		{r.Action != unix.FR_ACT_TO_TBL, fmt.Sprintf("action %d", r.Action)},
+	} {
+		if part.when {
+			text += " " + part.text
+		}
+	}
+	return text
+}
+
+const sizeofRuleHeader = 12
+
+// Rules lists the IPv4 and IPv6 rules.
+func (n *Namespace) Rules() ([]Rule, error) {
+	return dump(n.scope(), unix.RTM_GETRULE, header(sizeofRuleHeader, unix.AF_UNSPEC), decodeRule)
+}
+
+// AddRule adds a rule. The error matches syscall.EEXIST if it is there.
+func (n *Namespace) AddRule(r Rule) error {
+	return wrap("add rule", r, n.nl.Do(unix.RTM_NEWRULE, create, r.encode()))
+}
+
+// DeleteRule removes the first rule that has all that r has. The error matches
+// syscall.ENOENT if there is none.
+func (n *Namespace) DeleteRule(r Rule) error {
+	return wrap("delete rule", r, n.nl.Do(unix.RTM_DELRULE, 0, r.encode()))
+}
+
+func (s *scope) captureRules(state *State) error {
+	rules, err := s.Rules()
+	named := func(name string) bool { return name == s.link.Name || slices.Contains(s.link.AltNames, name) }
+	for _, r := range rules {
+		if named(r.InLink) || named(r.OutLink) || slices.ContainsFunc(state.Addresses, func(a Address) bool {
+			return r.Source.Contains(a.Prefix.Addr()) || r.Destination.Contains(a.Prefix.Addr())
+		}) {
+			state.Rules = append(state.Rules, r)
+		}
+	}
+	return err
+}
+
+func decodeRule(m []byte) (Rule, bool) {
+	if len(m) < sizeofRuleHeader || m[0] != unix.AF_INET && m[0] != unix.AF_INET6 {
+		return Rule{}, false
+	}
+	r := Rule{Family: m[0], TOS: m[3], Action: m[7], Invert: rtnl.U32(m[8:])&unix.FIB_RULE_INVERT != 0}
+	var extra rtnl.Attrs
+	for kind, v := range rtnl.Attrs(m[sizeofRuleHeader:]).All {
+		switch kind {
+		case unix.FRA_DST:
+			r.Destination = rtnl.Prefix(r.Family, v, m[1])
+		case unix.FRA_SRC:
+			r.Source = rtnl.Prefix(r.Family, v, m[2])
+		case unix.FRA_IIFNAME:
+			r.InLink = rtnl.String(v)
+		case unix.FRA_OIFNAME:
+			r.OutLink = rtnl.String(v)
+		case unix.FRA_PRIORITY:
+			r.Priority = rtnl.U32(v)
+		case unix.FRA_FWMARK:
+			r.Mark = rtnl.U32(v)
+		case unix.FRA_FWMASK:
+			r.MarkMask = rtnl.U32(v)
+		case unix.FRA_TABLE:
+			r.Table = rtnl.U32(v)
+		case unix.FRA_PROTOCOL:
+			r.Protocol = rtnl.U8(v)
+		case unix.FRA_PAD:
+		default:
+			if kind != unix.FRA_SUPPRESS_PREFIXLEN || rtnl.U32(v) != math.MaxUint32 { // that value means unset
+				extra = extra.Put(kind, v)
+			}
+		}
+	}
+	r.Extra = raw(extra)
+	return r, true
+}
+
+func (r Rule) encode() rtnl.Attrs {
+	var flags uint32
+	if r.Invert {
+		flags = unix.FIB_RULE_INVERT
+	}
+	m := rtnl.Attrs{r.Family, uint8(max(r.Destination.Bits(), 0)), uint8(max(r.Source.Bits(), 0)), r.TOS, 0, 0, 0, r.Action}
+	m = append(m, rtnl.Words(flags)...).PutU32(unix.FRA_PRIORITY, r.Priority).PutU8(unix.FRA_PROTOCOL, r.Protocol).
+		PutAddr(unix.FRA_DST, r.Destination.Addr()).PutAddr(unix.FRA_SRC, r.Source.Addr())
+	m = putNonZero(putNonZero(putNonZero(m, unix.FRA_TABLE, r.Table), unix.FRA_FWMARK, r.Mark), unix.FRA_FWMASK, r.MarkMask)
+	if r.InLink != "" {
+		m = m.PutString(unix.FRA_IIFNAME, r.InLink)
+	}
+	if r.OutLink != "" {
+		m = m.PutString(unix.FRA_OIFNAME, r.OutLink)
+	}
+	return append(m, r.Extra.attrs()...)
+}

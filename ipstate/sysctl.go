@@ -1,0 +1,154 @@
+package ipstate
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// sysctlDirs are a link's directories under /proc/sys/net, open for one
+// operation. Their files are those of the namespace that the thread is in, so
+// they are used inside Handle.Do only.
+type sysctlDirs struct {
+	link string
+	fds  map[string]int
+	buf  [128]byte
+}
+
+func sysctlTrees() []string { return []string{"ipv4.conf", "ipv6.conf", "ipv4.neigh", "ipv6.neigh"} }
+
+func (n *Namespace) withSysctls(link string, fn func(*sysctlDirs) error) error {
+	return n.handle.Do(func() error {
+		d := &sysctlDirs{link: link, fds: map[string]int{}}
+		defer func() {
+			for _, fd := range d.fds {
+				_ = unix.Close(fd)
+			}
+		}()
+		return fn(d)
+	})
+}
+
+func (d *sysctlDirs) dir(tree string) (int, error) {
+	if fd, ok := d.fds[tree]; ok {
+		return fd, nil
+	}
+	if !slices.Contains(sysctlTrees(), tree) {
+		return 0, unix.ENOENT
+	}
+	fd, err := unix.Open("/proc/sys/net/"+strings.Replace(tree, ".", "/", 1)+"/"+d.link, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err == nil {
+		d.fds[tree] = fd
+	}
+	return fd, err
+}
+
+func (d *sysctlDirs) open(key string, mode int) (int, error) {
+	dot := strings.LastIndexByte(key, '.')
+	if dot < 0 || strings.Contains(key, "/") {
+		return 0, unix.ENOENT
+	}
+	dir, err := d.dir(key[:dot])
+	if err != nil {
+		return 0, err
+	}
+	return unix.Openat(dir, key[dot+1:], mode|unix.O_CLOEXEC, 0)
+}
+
+func (d *sysctlDirs) read(key string) (string, error) {
+	fd, err := d.open(key, unix.O_RDONLY)
+	if err != nil {
+		return "", err
+	}
+	defer unix.Close(fd)
+	n, err := unix.Read(fd, d.buf[:])
+	return string(bytes.TrimSpace(d.buf[:max(n, 0)])), err
+}
+
+func (d *sysctlDirs) write(key, value string) error {
+	fd, err := d.open(key, unix.O_WRONLY)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	_, err = unix.Write(fd, []byte(value))
+	return err
+}
+
+func (d *sysctlDirs) names(tree string) (names []string, _ error) {
+	fd, err := d.dir(tree)
+	if err != nil {
+		return nil, err
+	}
+	buf := make([]byte, 4096)
+	for {
+		n, err := unix.ReadDirent(fd, buf)
+		if n <= 0 {
+			return names, err
+		}
+		_, _, names = unix.ParseDirent(buf[:n], -1, names)
+	}
+}
+
+func (n *Namespace) readSysctls(link string) (map[string]string, error) {
+	values := make(map[string]string, 128)
+	return values, n.withSysctls(link, func(d *sysctlDirs) error {
+		for _, tree := range sysctlTrees() {
+			names, err := d.names(tree)
+			if err != nil && !errors.Is(err, fs.ErrNotExist) { // absent without IPv6, or with an MTU too small for it
+				return os.NewSyscallError(tree, err)
+			}
+			for _, name := range names {
+				switch name {
+				case "mc_forwarding": // read-only
+					continue
+				case "base_reachable_time", "retrans_time", "unres_qlen": // others in coarser units
+					continue
+				}
+				switch value, err := d.read(tree + "." + name); {
+				case err == nil:
+					values[tree+"."+name] = value
+				case name != "stable_secret": // unreadable until it is set
+					return os.NewSyscallError(tree+"."+name, err)
+				}
+			}
+		}
+		return nil
+	})
+}
+
+func (s *scope) sysctlFixes(want *State) (fixes []fix, _ error) {
+	if len(want.Sysctls) == 0 {
+		return nil, nil
+	}
+	const mtu = "ipv6.conf.mtu"
+	// Backwards, so that stable_secret precedes addr_gen_mode, which needs it and is changed by it.
+	keys := slices.Sorted(maps.Keys(want.Sysctls))
+	slices.Reverse(keys)
+	err := s.withSysctls(s.link.Name, func(d *sysctlDirs) error {
+		for _, key := range keys {
+			value := want.Sysctls[key]
+			what := fmt.Sprintf("sysctl %s=%s", key, value)
+			if key == "ipv6.conf.stable_secret" {
+				what = "sysctl " + key
+			}
+			if live, err := d.read(key); err != nil || live != value {
+				fixes = append(fixes, fix{what, func() error {
+					return s.withSysctls(s.link.Name, func(d *sysctlDirs) error { return d.write(key, value) })
+				}})
+			} else if key == mtu && want.Link.Carrier && !s.link.Carrier() && value != strconv.Itoa(s.link.MTU) {
+				fixes = append(fixes, fix{what, func() error { return errors.New("the kernel resets it when carrier comes") }})
+			}
+		}
+		return nil
+	})
+	return fixes, err
+}
