@@ -80,6 +80,9 @@ func (c *Cluster) processLogs() string {
 	defer c.mu.Unlock()
 	var out strings.Builder
 	for _, p := range c.processes {
+		if p.cmd == nil {
+			continue
+		}
 		lines := 30
 		if p.system && p.Running() {
 			if p != c.Kubelet && p != c.Containerd {

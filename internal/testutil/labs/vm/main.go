@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// BinDir, on the guest's PATH, has the product's mains, niclend-cni also as amd-host-device, and the
+	// BinDir is on the guest's PATH. It has the product's mains, niclend-cni also as amd-host-device, and the
 	// upstream CNI plugins host-device, host-local, loopback, ptp, sbr, static and tuning. It is read-only.
 	BinDir = "/opt/bin"
 
