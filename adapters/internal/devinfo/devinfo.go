@@ -8,8 +8,9 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"strings"
+
+	"github.com/niclend/niclend/adapters/internal/atomicfile"
 )
 
 // The directories in which Multus looks for a device plugin's files, and keeps
@@ -66,26 +67,7 @@ func Write(path string, pci PCI) error {
 	if err != nil {
 		return err
 	}
-	return Replace(path, data, 0o444)
-}
-
-// Replace puts data at path by rename, making the directory if need be.
-func Replace(path string, data []byte, mode fs.FileMode) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return err
-	}
-	tmp, err := os.CreateTemp(filepath.Dir(path), ".niclend-*")
-	if err != nil {
-		return err
-	}
-	_, err = tmp.Write(data)
-	if err = errors.Join(err, tmp.Chmod(mode), tmp.Close()); err == nil {
-		err = os.Rename(tmp.Name(), path)
-	}
-	if err != nil {
-		_ = os.Remove(tmp.Name())
-	}
-	return err
+	return atomicfile.Write(path, data, 0o444)
 }
 
 // Remove deletes a file, if it is there.

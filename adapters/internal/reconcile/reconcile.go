@@ -4,10 +4,13 @@ package reconcile
 import (
 	"cmp"
 	"context"
+	"errors"
+	"io/fs"
 	"log/slog"
 	"strings"
 	"time"
 
+	"github.com/niclend/niclend/internal/namespace"
 	"github.com/niclend/niclend/netnsmove"
 )
 
@@ -95,4 +98,13 @@ func logChanges(log *slog.Logger, known map[string]bool, err error) map[string]b
 		}
 	}
 	return now
+}
+
+// Abandoned reports whether the path of a loan's namespace is gone.
+func Abandoned(loan netnsmove.Loan) bool {
+	ns, err := namespace.Open(loan.Netns)
+	if err == nil {
+		ns.Close()
+	}
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, namespace.ErrNotNetns)
 }

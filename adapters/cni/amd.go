@@ -1,0 +1,100 @@
+package cni
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/niclend/niclend/adapters/internal/atomicfile"
+)
+
+// amdFile is where amd-host-device keeps what it took from each NIC.
+const amdFile = "/var/lib/cni/amd-host-device/ip-interface-mappings.json"
+
+// amdEntry is what amd-host-device remembers of one NIC.
+type amdEntry struct {
+	deviceID  string
+	hostName  string
+	addresses []netip.Prefix
+	up        bool
+}
+
+// parseAMD returns the entries that can be read. The old plugin writes its file
+// in place and unlocked, so the tail of a longer version may follow the object.
+func parseAMD(data []byte) ([]amdEntry, error) {
+	raw, err := splitAMD(data)
+	var entries []amdEntry
+	for id, value := range raw {
+		var v struct {
+			Name  string   `json:"hostInterfaceName"`
+			IPs   []string `json:"hostInterfaceIPs"`
+			State string   `json:"state"`
+		}
+		if json.Unmarshal(value, &v) != nil || !isLinkName(v.Name) {
+			continue
+		}
+		entry := amdEntry{deviceID: id, hostName: v.Name, up: strings.EqualFold(v.State, "UP")}
+		for _, text := range v.IPs {
+			// The list can hold "" and "<nil>".
+			if address, err := netip.ParsePrefix(text); err == nil {
+				entry.addresses = append(entry.addresses, address)
+			}
+		}
+		entries = append(entries, entry)
+	}
+	return entries, err
+}
+
+func splitAMD(data []byte) (raw map[string]json.RawMessage, err error) {
+	err = json.NewDecoder(bytes.NewReader(data)).Decode(&raw)
+	return raw, err
+}
+
+// amdEntries tolerates a missing or broken file: the alias still names the NIC.
+func (c *call) amdEntries() []amdEntry {
+	data, err := os.ReadFile(amdFile)
+	var entries []amdEntry
+	if err == nil {
+		entries, err = parseAMD(data)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		c.log.Warn("cannot read amd-host-device's file", "path", amdFile, "error", err)
+	}
+	return entries
+}
+
+// dropAMDEntry rewrites the file without one device. The lock orders this
+// plugin's processes; the old plugin takes none.
+func dropAMDEntry(deviceID string) error {
+	dir, err := os.Open(filepath.Dir(amdFile))
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+		err = unix.Flock(int(dir.Fd()), unix.LOCK_EX)
+	}
+	if err != nil {
+		return &fs.PathError{Op: "lock", Path: dir.Name(), Err: err}
+	}
+	data, err := os.ReadFile(amdFile)
+	if err != nil {
+		return err
+	}
+	raw, err := splitAMD(data)
+	if err != nil {
+		return err
+	}
+	delete(raw, deviceID)
+	if data, err = json.MarshalIndent(raw, "", "  "); err != nil {
+		return err
+	}
+	return atomicfile.Write(amdFile, data, 0o644)
+}

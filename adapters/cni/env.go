@@ -1,0 +1,129 @@
+package cni
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/containernetworking/cni/pkg/types"
+	"golang.org/x/sys/unix"
+
+	"github.com/niclend/niclend/internal/namespace"
+	"github.com/niclend/niclend/netnsmove"
+)
+
+const (
+	envCommand     = "CNI_COMMAND"
+	envContainerID = "CNI_CONTAINERID"
+	envNetns       = "CNI_NETNS"
+	envIfName      = "CNI_IFNAME"
+	envArgs        = "CNI_ARGS"
+	envPath        = "CNI_PATH"
+
+	maxIdentifier    = 253
+	identifierSyntax = "want at most 253 letters, digits and _.- characters, starting with a letter or digit"
+)
+
+// environ is an environment as KEY=VALUE.
+type environ []string
+
+// get returns a variable's last value, the one that a child process would see.
+func (e environ) get(key string) string {
+	for _, entry := range slices.Backward(e) {
+		if k, value, _ := strings.Cut(entry, "="); k == key {
+			return value
+		}
+	}
+	return ""
+}
+
+// arg returns a key's first value in CNI_ARGS. Keys repeat under Multus, which
+// puts the runtime's before any that come from the pod.
+func (e environ) arg(key string) string {
+	for pair := range strings.SplitSeq(e.get(envArgs), ";") {
+		if k, value, _ := strings.Cut(pair, "="); strings.TrimSpace(k) == key {
+			return strings.TrimSpace(value)
+		}
+	}
+	return ""
+}
+
+// inKubernetes reports whether the container is a pod. A pod's author can add
+// to CNI_ARGS, but cannot take the runtime's keys away.
+func (e environ) inKubernetes() bool { return strings.Contains(e.get(envArgs), "K8S_POD_") }
+
+func (e environ) validate(needs []string) error {
+	missing := slices.DeleteFunc(slices.Clone(needs), func(key string) bool { return e.get(key) != "" })
+	if len(missing) > 0 {
+		return failf(types.ErrInvalidEnvironmentVariables, "missing environment variables: %s", strings.Join(missing, ", "))
+	}
+	if id := e.get(envContainerID); slices.Contains(needs, envContainerID) && !isIdentifier(id) {
+		return failf(types.ErrInvalidEnvironmentVariables, "%s %.80q: %s", envContainerID, id, identifierSyntax)
+	}
+	return nil
+}
+
+// checkTarget refuses an interface name that cannot exist, and a path that is no
+// network namespace or is the host's.
+func (e environ) checkTarget() error {
+	pod, err := e.openPod()
+	if err != nil {
+		return err
+	}
+	pod.Close()
+	if name := e.get(envIfName); !isLinkName(name) {
+		return failf(types.ErrInvalidEnvironmentVariables, "%s %.80q: want at most 15 bytes, without /, :, %% or space", envIfName, name)
+	}
+	return nil
+}
+
+func (e environ) openPod() (*namespace.Handle, error) {
+	path := e.get(envNetns)
+	host, err := namespace.Open("")
+	if err != nil {
+		return nil, err
+	}
+	defer host.Close()
+	pod, err := namespace.Open(path)
+	if err == nil && pod.Is(host) {
+		pod.Close()
+		err = errHostNetns
+	}
+	if err != nil {
+		return nil, failf(types.ErrInvalidNetNS, "%s %.200q: %w", envNetns, path, err)
+	}
+	return pod, nil
+}
+
+func (e environ) owner() netnsmove.Owner { return ownerOf(e.get(envContainerID), e.get(envIfName)) }
+
+// ownerOf names an attachment. An interface name may hold bytes that an owner
+// may not; they are escaped with a colon, which no interface name holds.
+func ownerOf(containerID, ifName string) netnsmove.Owner {
+	var slot strings.Builder
+	for _, b := range []byte(ifName[:min(len(ifName), unix.IFNAMSIZ)]) {
+		if isAlphanumeric(b) || strings.IndexByte("._-@+", b) >= 0 {
+			slot.WriteByte(b)
+		} else {
+			fmt.Fprintf(&slot, ":%02x", b)
+		}
+	}
+	return netnsmove.Owner{ID: containerID, Slot: slot.String()}
+}
+
+func isAlphanumeric(b byte) bool {
+	return 'a' <= b && b <= 'z' || 'A' <= b && b <= 'Z' || '0' <= b && b <= '9'
+}
+
+// isIdentifier is the specification's rule for container IDs and network names.
+func isIdentifier(s string) bool {
+	return s != "" && len(s) <= maxIdentifier && isAlphanumeric(s[0]) &&
+		!slices.ContainsFunc([]byte(s), func(b byte) bool { return !isAlphanumeric(b) && strings.IndexByte("_.-", b) < 0 })
+}
+
+// isLinkName reports whether the kernel would give a link exactly this name.
+func isLinkName(s string) bool {
+	return s != "" && len(s) < unix.IFNAMSIZ && s != "." && s != ".." &&
+		!strings.ContainsAny(s, "/:%") && !strings.ContainsFunc(s, unicode.IsSpace)
+}

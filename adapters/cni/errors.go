@@ -1,0 +1,71 @@
+package cni
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"github.com/containernetworking/cni/pkg/types"
+
+	"github.com/niclend/niclend/netnsmove"
+	"github.com/niclend/niclend/nic"
+)
+
+// The specification leaves codes from 100 up to the plugin.
+const (
+	codeNotFound uint = 100 + iota
+	codeProtected
+	codeUnavailable
+	codeNameTaken
+	codeDrift
+)
+
+var errHostNetns = errors.New("it is the host's own network namespace")
+
+// codedError gives an error its CNI code.
+type codedError struct {
+	code uint
+	err  error
+}
+
+func (e *codedError) Error() string { return e.err.Error() }
+func (e *codedError) Unwrap() error { return e.err }
+
+func failf(code uint, format string, args ...any) error {
+	return &codedError{code, fmt.Errorf(format, args...)}
+}
+
+func invalidf(format string, args ...any) error {
+	return failf(types.ErrInvalidNetworkConfig, format, args...)
+}
+
+func codeOf(err error) uint {
+	if coded, ok := errors.AsType[*codedError](err); ok {
+		return coded.code
+	}
+	for _, known := range []struct {
+		err  error
+		code uint
+	}{
+		{netnsmove.ErrBusy, types.ErrTryAgainLater},
+		{netnsmove.ErrNoCarrier, types.ErrTryAgainLater},
+		{netnsmove.ErrUnfinished, types.ErrTryAgainLater},
+		{netnsmove.ErrProtected, codeProtected},
+		{netnsmove.ErrUnavailable, codeUnavailable},
+		{netnsmove.ErrNameTaken, codeNameTaken},
+		{netnsmove.ErrDrift, codeDrift},
+		{netnsmove.ErrNoLoan, types.ErrUnknownContainer},
+		{netnsmove.ErrInvalid, types.ErrInvalidNetworkConfig},
+		{nic.ErrInvalid, types.ErrInvalidNetworkConfig},
+		{nic.ErrAmbiguous, types.ErrInvalidNetworkConfig},
+		{nic.ErrNotFound, codeNotFound},
+	} {
+		if errors.Is(err, known.err) {
+			return known.code
+		}
+	}
+	if _, ok := errors.AsType[*fs.PathError](err); ok {
+		return types.ErrIOFailure
+	}
+	return types.ErrInternal
+}

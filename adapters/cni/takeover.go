@@ -1,0 +1,195 @@
+package cni
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	types100 "github.com/containernetworking/cni/pkg/types/100"
+	"golang.org/x/sys/unix"
+
+	"github.com/niclend/niclend/internal/namespace"
+	"github.com/niclend/niclend/internal/rtnl"
+	"github.com/niclend/niclend/netnsmove"
+	"github.com/niclend/niclend/nic"
+)
+
+// takeOver returns a NIC that host-device or amd-host-device lent to this
+// attachment before the switch. DEL also follows a failed ADD, so an interface's
+// name proves nothing: a link is taken only if it is the configured NIC.
+func (c *call) takeOver(ctx context.Context) error {
+	device, err := c.conf.selector(c.env)
+	if c.conf.Options.Child != nil || err != nil && !errors.Is(err, errNoDevice) {
+		return nil
+	}
+	if c.env.get(envNetns) != "" {
+		pod, err := c.env.openPod()
+		if errors.Is(err, errHostNetns) {
+			return nil
+		} else if err == nil {
+			link, entry, err := c.foreignIn(ctx, pod, device)
+			pod.Close()
+			if link == nil {
+				return err
+			}
+			return c.recall(ctx, netnsmove.ForeignLoan{Netns: c.env.get(envNetns), PodName: link.Name, HostName: link.Alias}, entry)
+		}
+	}
+	if err := c.recallListed(ctx, device); err != nil {
+		return err
+	}
+	return c.recallAliased(ctx, device)
+}
+
+// holdsForeign reports whether the pod has the NIC from one of the old plugins.
+func (c *call) holdsForeign(ctx context.Context) bool {
+	device, _ := c.conf.selector(c.env)
+	pod, err := c.env.openPod()
+	if err != nil {
+		return false
+	}
+	defer pod.Close()
+	link, _, _ := c.foreignIn(ctx, pod, device)
+	return link != nil
+}
+
+// foreignIn finds the NIC in the pod, and amd-host-device's entry for it. Either
+// may be nil. device is empty when Multus has lost the ID.
+func (c *call) foreignIn(ctx context.Context, pod *namespace.Handle, device nic.Selector) (*rtnl.Link, *amdEntry, error) {
+	links, err := linksIn(pod)
+	if err != nil {
+		return nil, nil, err
+	}
+	entries := c.amdEntries()
+	entry := entryFor(entries, device)
+	ifName := c.env.get(envIfName)
+	for i := range links {
+		link := &links[i]
+		switch {
+		case entry != nil:
+			// The first release of amd-host-device kept the host's name in the pod.
+			if link.Alias == entry.hostName && (link.Name == ifName || link.Name == entry.hostName) ||
+				link.BusDevice != "" && link.BusDevice == entry.deviceID {
+				return link, entry, nil
+			}
+		case link.Name != ifName || !isLinkName(link.Alias):
+		case device != (nic.Selector{}):
+			if c.isDevice(ctx, device, pod.Path(), link) || c.wasAdded(link) {
+				return link, nil, nil
+			}
+		default:
+			if i := slices.IndexFunc(entries, func(e amdEntry) bool { return e.hostName == link.Alias }); i >= 0 {
+				return link, &entries[i], nil
+			} else if c.wasAdded(link) {
+				return link, nil, nil
+			}
+		}
+	}
+	return nil, nil, nil
+}
+
+// isDevice reports whether a link that host-device renamed is the selected NIC.
+func (c *call) isDevice(ctx context.Context, device nic.Selector, netns string, link *rtnl.Link) bool {
+	if device.Name == link.Alias {
+		return true
+	}
+	found, err := nic.Find(ctx, device, nic.Options{Netns: netns, SysfsRoot: c.host.SysfsRoot})
+	// A name in the configuration is a name on the host, and says nothing of the link that has it here.
+	return err == nil && found.Index == link.Index && device.Name != link.Name
+}
+
+// wasAdded reports whether the link is in the result that the runtime kept of a successful ADD.
+func (c *call) wasAdded(link *rtnl.Link) bool {
+	result, err := parseResult(c.conf.PrevResult)
+	return err == nil && slices.ContainsFunc(result.Interfaces, func(i *types100.Interface) bool {
+		return i.Name == link.Name && i.Sandbox != "" && strings.EqualFold(i.Mac, link.MAC.String())
+	})
+}
+
+// recallListed restores a NIC in amd-host-device's file that the kernel has sent
+// home, which leaves it down and bare. If the host has set it up since, the entry is stale.
+func (c *call) recallListed(ctx context.Context, device nic.Selector) error {
+	entry := entryFor(c.amdEntries(), device)
+	if entry == nil {
+		return nil
+	}
+	found, err := nic.Find(ctx, device, c.host)
+	if errors.Is(err, nic.ErrNotFound) || err == nil && found.Name == "" {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if len(found.Addresses) > 0 || found.Up && found.Name == entry.hostName {
+		c.drop(entry)
+		return nil
+	}
+	return c.recall(ctx, netnsmove.ForeignLoan{Device: nic.Selector{Name: found.Name}}, entry)
+}
+
+// recallAliased renames a NIC that the kernel sent home from host-device's pod:
+// it is down, has its name in the pod or devN, and its own name as alias.
+func (c *call) recallAliased(ctx context.Context, device nic.Selector) error {
+	if device == (nic.Selector{}) {
+		return nil
+	}
+	host, err := namespace.Open("")
+	if err != nil {
+		return err
+	}
+	defer host.Close()
+	links, err := linksIn(host)
+	for i := range links {
+		link := &links[i]
+		// Hosts have names like eth0 too, and there an alias is the administrator's.
+		misnamed := link.Name == c.env.get(envIfName) && !strings.HasPrefix(link.Name, "eth") || strings.TrimRight(link.Name, "0123456789") == "dev"
+		if misnamed && !link.Up() && isLinkName(link.Alias) && link.Alias != link.Name && c.isDevice(ctx, device, "", link) {
+			return c.recall(ctx, netnsmove.ForeignLoan{Device: nic.Selector{Name: link.Name}, HostName: link.Alias}, nil)
+		}
+	}
+	return err
+}
+
+// recall leaves a NIC alone that has a record of this plugin's, or has gone meanwhile.
+func (c *call) recall(ctx context.Context, loan netnsmove.ForeignLoan, entry *amdEntry) error {
+	loan.Owner = c.env.owner()
+	if entry != nil {
+		loan.HostName, loan.Addresses, loan.Up = entry.hostName, entry.addresses, entry.up
+	}
+	err := c.lender.Recall(ctx, loan)
+	if errors.Is(err, netnsmove.ErrBusy) || errors.Is(err, nic.ErrNotFound) {
+		return nil
+	}
+	if err == nil {
+		c.log.Info("returned a NIC that another plugin lent", "name", loan.HostName)
+	}
+	// An unfinished return has a record that holds all that the entry did.
+	if entry != nil && (err == nil || errors.Is(err, netnsmove.ErrUnfinished)) {
+		c.drop(entry)
+	}
+	return err
+}
+
+func (c *call) drop(entry *amdEntry) {
+	if err := dropAMDEntry(entry.deviceID); err != nil {
+		c.log.Warn("cannot remove amd-host-device's entry", "deviceID", entry.deviceID, "error", err)
+	}
+}
+
+func entryFor(entries []amdEntry, device nic.Selector) *amdEntry {
+	for i, entry := range entries {
+		if s, err := nic.ParseSelector(entry.deviceID); err == nil && s == device {
+			return &entries[i]
+		}
+	}
+	return nil
+}
+
+func linksIn(ns *namespace.Handle) ([]rtnl.Link, error) {
+	conn, err := rtnl.Dial(ns, unix.NETLINK_ROUTE)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	return conn.Links()
+}

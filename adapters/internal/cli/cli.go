@@ -1,0 +1,167 @@
+// Package cli holds the commands of niclend, the operator's tool.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"log/slog"
+	"net/netip"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/niclend/niclend/adapters/internal/version"
+	"github.com/niclend/niclend/ipstate"
+	"github.com/niclend/niclend/netnsmove"
+	"github.com/niclend/niclend/nic"
+)
+
+// manager is the Labels.Manager of loans made here.
+const manager = "cli"
+
+const (
+	exitFailure = 1 + iota
+	exitUsage
+	exitNotFound
+	exitRefused
+	exitUnfinished
+)
+
+// usageError is a mistake in the command line or in a file that it names.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// statusError ends the program with that status and no message.
+type statusError int
+
+func (s statusError) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+// app is what the commands share.
+type app struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+
+	stateDir, sysfs, output string
+	protected               []string
+	verbose                 bool
+
+	// open sets these.
+	host   nic.Options
+	lender *netnsmove.Lender
+}
+
+// Main runs a command line, without the program's name, and returns the exit status.
+func Main(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	a := &app{stdin: stdin, stdout: stdout, stderr: stderr}
+	root := a.rootCommand()
+	root.SetArgs(append([]string{}, args...))
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	if status, ok := errors.AsType[statusError](err); ok {
+		return int(status)
+	}
+	if a.lender == nil {
+		// Cobra has refused the command line.
+		err = usageError{err}
+	}
+	status, advice := classify(err, cmd.CommandPath())
+	fmt.Fprintf(stderr, "niclend: %v\n%s", strings.TrimSpace(err.Error()), advice)
+	return status
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "niclend",
+		Short: "Lend a NIC to a network namespace and get it back as it was",
+		Long: `Lend a NIC to a network namespace and get it back as it was.
+
+A NIC is named by its interface name, altname, MAC, PCI address, auxiliary
+device or path under /sys.`,
+		Version:           version.String(),
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		PersistentPreRunE: func(*cobra.Command, []string) error { return a.open() },
+	}
+	root.SetVersionTemplate("niclend {{.Version}}\n")
+	root.SetIn(a.stdin)
+	root.SetOut(a.stdout)
+	root.SetErr(a.stderr)
+	flags := root.PersistentFlags()
+	flags.StringVarP(&a.output, "output", "o", "table", "output `format`: table or json")
+	flags.StringVar(&a.stateDir, "state-dir", netnsmove.DefaultStateDir, "`directory` of the loan records")
+	flags.StringVar(&a.sysfs, "sysfs", "/sys", "`directory` where sysfs is mounted")
+	flags.StringSliceVar(&a.protected, "protected-address", nil, "protect the NIC that has this `IP` (repeatable)")
+	flags.BoolVarP(&a.verbose, "verbose", "v", false, "log each step to standard error")
+	completeWith(root, "output", "table", "json")
+	root.AddCommand(a.listCommand(), a.showCommand(), a.topologyCommand(), a.lendCommand(), a.returnCommand(),
+		a.runCommand(), a.statusCommand(), a.recoverCommand(), a.forgetCommand(), a.doctorCommand())
+	return root
+}
+
+// open applies the global flags.
+func (a *app) open() error {
+	if a.output != "table" && a.output != "json" {
+		return usagef("--output %q: want table or json", a.output)
+	}
+	a.host = nic.Options{SysfsRoot: a.sysfs}
+	for _, text := range a.protected {
+		addr, err := netip.ParseAddr(strings.TrimSpace(text))
+		if err != nil {
+			return usagef("--protected-address %q: want an IP address, without a prefix length", text)
+		}
+		a.host.ProtectedAddresses = append(a.host.ProtectedAddresses, addr.Unmap())
+	}
+	if a.stateDir == "" {
+		return usagef(`--state-dir "": want a directory`)
+	}
+	var err error
+	if a.stateDir, err = filepath.Abs(a.stateDir); err != nil {
+		return err
+	}
+	options := netnsmove.Options{StateDir: a.stateDir, Host: a.host}
+	if a.verbose {
+		options.Logger = slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: slog.LevelDebug}))
+	}
+	a.lender, err = netnsmove.New(options)
+	return err
+}
+
+// classify returns the exit status for an error, and a line on what to do.
+func classify(err error, command string) (int, string) {
+	if _, ok := errors.AsType[usageError](err); ok {
+		return exitUsage, fmt.Sprintf("See '%s --help'.\n", command)
+	}
+	if busy, ok := errors.AsType[*netnsmove.BusyError](err); ok {
+		return exitRefused, fmt.Sprintf("To take it back: niclend return --owner %s\n", busy.Loan.Owner)
+	}
+	for _, known := range []struct {
+		err    error
+		status int
+		advice string
+	}{
+		{netnsmove.ErrUnfinished, exitUnfinished, "The rest is on record. Mend the cause and run 'niclend recover'."},
+		{ipstate.ErrNewerFormat, exitFailure, "Use the release of niclend that made the loan."},
+		{ipstate.ErrDamaged, exitUnfinished, "Set the NIC up by hand, then drop its record with 'niclend forget'."},
+		{netnsmove.ErrProtected, exitRefused, "If the node can do without it, add --allow-protected."},
+		{netnsmove.ErrNameTaken, exitRefused, "Choose another name with --name."},
+		{netnsmove.ErrUnavailable, exitRefused, "'niclend list --lendable' shows the NICs that can be lent."},
+		{nic.ErrAmbiguous, exitUsage, "Name it by the ID that 'niclend list' shows."},
+		{nic.ErrNotFound, exitNotFound, "'niclend list' shows the NICs."},
+		{netnsmove.ErrNoLoan, exitNotFound, "'niclend status' shows the loans."},
+		{fs.ErrPermission, exitFailure, "This needs root, or CAP_NET_ADMIN, CAP_SYS_ADMIN and access to the state directory."},
+		{netnsmove.ErrInvalid, exitUsage, "See '" + command + " --help'."},
+		{nic.ErrInvalid, exitUsage, "See '" + command + " --help'."},
+	} {
+		if errors.Is(err, known.err) {
+			return known.status, known.advice + "\n"
+		}
+	}
+	return exitFailure, ""
+}

@@ -1,0 +1,48 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/niclend/niclend/netnsmove"
+)
+
+func (a *app) forgetCommand() *cobra.Command {
+	var force bool
+	cmd := &cobra.Command{
+		Use:   "forget LOAN",
+		Short: "Drop a loan's record without restoring the NIC",
+		Long: `Drop a loan's record without restoring the NIC. LOAN is the first column of
+'niclend status'. The record is the only copy of the NIC's configuration, so this
+is for one that is damaged, or whose return can never finish.`,
+		Args:              oneArgument("a loan"),
+		ValidArgsFunction: a.completeLoans(func(l netnsmove.Loan) string { return l.ID + "\t" + string(l.Phase) }),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			loans, err := a.lender.Loans(cmd.Context())
+			if err != nil {
+				return err
+			}
+			i := slices.IndexFunc(loans, func(l netnsmove.Loan) bool { return l.ID == strings.TrimSpace(args[0]) })
+			if i < 0 {
+				return fmt.Errorf("%w: %.80q", netnsmove.ErrNoLoan, args[0])
+			}
+			loan := loans[i]
+			if !force && loan.Phase != netnsmove.PhaseDamaged && loan.Phase != netnsmove.PhaseReturning {
+				return usagef("%s is %s, and could not be restored without its record: use 'niclend return', or add --force", loan.ID, loan.Phase)
+			}
+			if err := a.lender.Forget(cmd.Context(), loan.ID); err != nil {
+				return err
+			}
+			return a.print(loan, func(w io.Writer) {
+				fmt.Fprintf(w, "Forgot %s. No link was changed.\n", loan.ID)
+				field(w, "Not restored", loan.Unfinished...)
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&force, "force", false, "also drop the record of a loan or reservation in good standing")
+	return cmd
+}

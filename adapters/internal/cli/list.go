@@ -1,0 +1,138 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/niclend/niclend/netnsmove"
+	"github.com/niclend/niclend/nic"
+)
+
+// listed is a NIC with its loans. One that is away is described as it was on the host.
+type listed struct {
+	nic.Device
+	// State is "free", "protected", "unavailable", "shared" or the phase of its loan.
+	State string           `json:"state"`
+	Loans []netnsmove.Loan `json:"loans,omitempty"`
+}
+
+func (a *app) listCommand() *cobra.Command {
+	var lendable bool
+	cmd := &cobra.Command{
+		Use:               "list",
+		Aliases:           []string{"ls"},
+		Short:             "List the NICs, and whether they can be lent",
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			nics, err := a.inventory(cmd.Context())
+			if err != nil {
+				return err
+			}
+			nics = slices.DeleteFunc(nics, func(n listed) bool { return lendable && n.State != "free" })
+			return a.print(orEmpty(nics), func(w io.Writer) {
+				row(w, "NAME", "ID", "KIND", "DRIVER", "LINK", "RDMA", "ADDRESSES", "STATE")
+				for _, n := range nics {
+					row(w, n.Name, n.ID, string(n.Kind), n.Driver, n.link(), n.rdma(), brief(n.Addresses), n.stateText())
+				}
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&lendable, "lendable", false, "list only the NICs that can be lent now")
+	return cmd
+}
+
+// inventory joins the host's NICs and the records. It leaves out loopback.
+func (a *app) inventory(ctx context.Context) ([]listed, error) {
+	devices, err := nic.List(ctx, a.host)
+	if err != nil {
+		return nil, err
+	}
+	loans, err := a.lender.Loans(ctx)
+	if errors.Is(err, fs.ErrPermission) {
+		fmt.Fprintf(a.stderr, "niclend: loans are not shown: %v\n", err)
+	} else if err != nil {
+		return nil, err
+	}
+	var nics []listed
+	for _, d := range devices {
+		state := "free"
+		if d.LinkType == "loopback" {
+			continue
+		} else if d.Unavailable != "" {
+			state = "unavailable"
+		} else if d.Protected != "" {
+			state = "protected"
+		}
+		nics = append(nics, listed{Device: d, State: state})
+	}
+	for _, loan := range loans {
+		id := cmp.Or(loan.Device.ID, loan.ID)
+		i := slices.IndexFunc(nics, func(n listed) bool { return n.ID == id })
+		if i < 0 {
+			i, nics = len(nics), append(nics, listed{Device: nic.Device{ID: id}})
+		}
+		n := &nics[i]
+		if n.Name == "" && loan.Device.ID != "" {
+			n.Device = loan.Device
+		}
+		n.Loans, n.State = append(n.Loans, loan), string(loan.Phase)
+		if loan.Child != nil {
+			n.State = "shared"
+		}
+	}
+	slices.SortStableFunc(nics, func(a, b listed) int { return cmp.Compare(a.ID, b.ID) })
+	return nics, nil
+}
+
+func (n listed) stateText() string {
+	switch {
+	case n.State == "protected":
+		return "protected: " + n.Protected
+	case n.State == "unavailable":
+		return "unavailable: " + n.Unavailable
+	case len(n.Loans) == 0 || n.State == string(netnsmove.PhaseDamaged):
+		return n.State
+	}
+	return n.State + ": " + strings.Join(each(n.Loans, func(l netnsmove.Loan) string { return cmp.Or(podOf(l), shortOwner(l.Owner)) }), ", ")
+}
+
+func (n listed) link() string {
+	if n.Name == "" || n.State == string(netnsmove.PhaseLent) {
+		return ""
+	}
+	return linkState(n.Up, n.Carrier)
+}
+
+func (n listed) rdma() string {
+	if n.RDMA == nil {
+		return ""
+	}
+	return n.RDMA.Name
+}
+
+func brief(addresses []netip.Prefix) string {
+	const most = 2
+	text := strings.Join(each(addresses[:min(most, len(addresses))], netip.Prefix.String), ",")
+	if len(addresses) > most {
+		text += fmt.Sprintf(" +%d", len(addresses)-most)
+	}
+	return text
+}
+
+// shortOwner cuts a runtime's 64-digit sandbox ID as crictl does.
+func shortOwner(o netnsmove.Owner) string {
+	if len(o.ID) == 64 {
+		o.ID = o.ID[:13]
+	}
+	return o.String()
+}

@@ -1,0 +1,56 @@
+package cli
+
+import (
+	"encoding/json"
+	"log/slog"
+	"os/signal"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+
+	"github.com/niclend/niclend/adapters/internal/reconcile"
+	"github.com/niclend/niclend/netnsmove"
+)
+
+func (a *app) recoverCommand() *cobra.Command {
+	var watch bool
+	var interval time.Duration
+	cmd := &cobra.Command{
+		Use:   "recover",
+		Short: "Finish interrupted returns, and restore NICs whose namespace is gone",
+		Long: `Finish interrupted returns, and restore NICs whose namespace is gone.
+Loans to namespaces that still exist are left alone, so it is safe at any time.
+
+Run it with --watch on a node that has the CNI plugin and none of the daemons.
+It must see the host's namespace paths and processes.`,
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if interval <= 0 {
+				return usagef("--interval %s: want more than zero", interval)
+			} else if cmd.Flags().Changed("interval") && !watch {
+				return usagef("--interval needs --watch")
+			}
+			ctx, stop := signal.NotifyContext(cmd.Context(), unix.SIGINT, unix.SIGTERM)
+			defer stop()
+			if !watch {
+				ended, err := a.lender.Reconcile(ctx, nil)
+				return a.printReturned(ended, err, "Nothing to recover.")
+			}
+			if err := a.lender.Ready(ctx); err != nil {
+				return err
+			}
+			loop := reconcile.Loop{Lender: a.lender, Interval: interval, Logger: slog.New(slog.NewTextHandler(a.stderr, nil))}
+			if a.output == "json" {
+				loop.Repaired = func(loan netnsmove.Loan) { _ = json.NewEncoder(a.stdout).Encode(loan) }
+			}
+			loop.Logger.Info("watching", "stateDir", a.stateDir, "interval", interval)
+			loop.Run(ctx)
+			return nil
+		},
+	}
+	cmd.Flags().BoolVar(&watch, "watch", false, "keep recovering until SIGINT or SIGTERM")
+	cmd.Flags().DurationVar(&interval, "interval", reconcile.DefaultInterval, "pause between rounds of --watch")
+	return cmd
+}

@@ -1,0 +1,105 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/niclend/niclend/netnsmove"
+	"github.com/niclend/niclend/nic"
+)
+
+func (a *app) showCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:               "show NIC",
+		Short:             "Describe a NIC and its loans",
+		Args:              oneArgument("a NIC"),
+		ValidArgsFunction: a.completeNICs(func(listed) bool { return true }),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			n, err := a.find(cmd.Context(), args[0])
+			if err != nil {
+				return err
+			}
+			return a.print(n, func(w io.Writer) {
+				describeDevice(w, n)
+				for _, loan := range n.Loans {
+					fmt.Fprintln(w)
+					field(w, "Loan", pairs("", loan.ID+",", "", string(loan.Phase), "by", loan.Labels.Manager, "for", loan.Labels.Network))
+					if !loan.Since.IsZero() {
+						field(w, "Since", loan.Since.Format(time.RFC3339))
+					}
+					describeLoan(w, loan)
+					if loan.Phase != netnsmove.PhaseLent {
+						continue
+					}
+					if s, err := a.lender.LinkStatus(cmd.Context(), loan); err == nil {
+						field(w, "Link now", fmt.Sprintf("%s, %d bytes in, %d out", linkState(s.Up, s.Carrier), s.RxBytes, s.TxBytes))
+					}
+				}
+			})
+		},
+	}
+}
+
+// find looks a NIC up on the host and in the records, which know a lent one's name.
+func (a *app) find(ctx context.Context, text string) (listed, error) {
+	selector, err := nic.ParseSelector(text)
+	if err != nil {
+		return listed{}, err
+	}
+	nics, err := a.inventory(ctx)
+	if err != nil {
+		return listed{}, err
+	}
+	matches := slices.DeleteFunc(slices.Clone(nics), func(n listed) bool { return !selector.Matches(n.Device) })
+	if len(matches) == 1 {
+		return matches[0], nil
+	} else if len(matches) > 1 {
+		return listed{}, fmt.Errorf("%w: %q matches %s", nic.ErrAmbiguous, text, strings.Join(each(matches, func(n listed) string { return n.ID }), ", "))
+	}
+	// Only sysfs knows where some paths lead.
+	d, err := nic.Find(ctx, selector, a.host)
+	if i := slices.IndexFunc(nics, func(n listed) bool { return n.ID == d.ID }); err == nil && i >= 0 {
+		return nics[i], nil
+	}
+	return listed{Device: d, State: "unavailable"}, err
+}
+
+func describeDevice(w io.Writer, n listed) {
+	field(w, "ID", n.ID)
+	field(w, "Name", strings.Join(append([]string{n.Name}, n.AltNames...), ", "))
+	field(w, "State", n.stateText())
+	field(w, "Kind", pairs("", string(n.Kind), "type", n.LinkType))
+	field(w, "Driver", pairs("", n.Driver, "firmware", n.Firmware))
+	field(w, "MAC", pairs("", n.MAC, "permanent", n.PermanentMAC))
+	field(w, "Link", pairs("", n.link(), "mtu", n.MTU, "Mbit/s", n.SpeedMbps))
+	field(w, "Addresses", each(n.Addresses, netip.Prefix.String)...)
+	if p := n.PCI; p != nil {
+		field(w, "PCI", pairs("", p.Address, "vendor", p.Vendor, "device", p.Device, "driver", p.Driver, "IOMMU group", p.IOMMUGroup))
+		field(w, "PCI path", strings.Join(append([]string{p.Root}, p.Bridges...), " > "))
+		if p.NUMANode >= 0 {
+			field(w, "NUMA node", strconv.Itoa(p.NUMANode))
+		}
+	}
+	if vf := n.VF; vf != nil {
+		field(w, "Parent", pairs("", vf.PF, "", vf.PFName, "function", strconv.Itoa(vf.Index)))
+	}
+	if n.TotalVFs > 0 {
+		field(w, "VFs", fmt.Sprintf("%d of %d", n.NumVFs, n.TotalVFs))
+	}
+	if r := n.RDMA; r != nil {
+		field(w, "RDMA", append([]string{r.Name}, each(r.CharDevices, devicePath)...)...)
+	}
+	if u := n.Userspace; u != nil {
+		field(w, "User space", each(u.CharDevices, devicePath)...)
+	}
+}
+
+func devicePath(d nic.CharDevice) string { return d.Path }

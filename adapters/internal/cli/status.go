@@ -1,0 +1,60 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/niclend/niclend/adapters/internal/reconcile"
+	"github.com/niclend/niclend/netnsmove"
+)
+
+func (a *app) statusCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:               "status",
+		Short:             "Show who holds what, since when, and what is unfinished",
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			loans, err := a.lender.Loans(cmd.Context())
+			if err != nil {
+				return err
+			}
+			return a.print(orEmpty(loans), func(w io.Writer) {
+				if len(loans) == 0 {
+					fmt.Fprintln(w, "Nothing is lent.")
+					return
+				}
+				row(w, "LOAN", "NAME", "PHASE", "AGE", "BY", "OWNER", "POD", "AS", "ADDRESSES")
+				for _, l := range loans {
+					row(w, l.ID, l.Device.Name, string(l.Phase), age(l.Since), l.Labels.Manager, shortOwner(l.Owner), podOf(l),
+						l.Interface.Name, brief(l.Interface.Addresses))
+				}
+				for _, l := range loans {
+					if problem, fix := trouble(l); problem != "" {
+						fmt.Fprintf(w, "\n%s: %s. %s\n", l.ID, problem, fix)
+					}
+					for _, item := range l.Unfinished {
+						fmt.Fprintf(w, "  - %s\n", item)
+					}
+				}
+			})
+		},
+	}
+}
+
+// trouble says what is wrong with a loan and what to do, or nothing.
+func trouble(l netnsmove.Loan) (problem, fix string) {
+	switch {
+	case l.Phase == netnsmove.PhaseDamaged:
+		return "the record cannot be read", "Set the NIC up by hand, then run 'niclend forget " + l.ID + "'."
+	case l.Phase == netnsmove.PhaseReturning:
+		return "the return is unfinished", "Run 'niclend recover'."
+	case l.Phase == netnsmove.PhaseLending:
+		return "the loan is under way or was interrupted", "If this lasts, run 'niclend recover'."
+	case l.Phase == netnsmove.PhaseLent && reconcile.Abandoned(l):
+		return "its namespace " + l.Netns + " is gone", "Run 'niclend recover'."
+	}
+	return "", ""
+}
