@@ -4,6 +4,7 @@ package pool
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -100,7 +101,7 @@ func document(data []byte) (*yaml.Node, error) {
 		return nil, fmt.Errorf("the config has %d bytes, and the limit is %d", len(data), maxConfig)
 	}
 	data = bytes.TrimPrefix(data, []byte("\uFEFF"))
-	if bytes.HasPrefix(bytes.TrimSpace(data), []byte("{")) {
+	if likeJSON(data) {
 		// JSON allows a tab in places where YAML does not, and none within a string.
 		data = bytes.ReplaceAll(data, []byte("\t"), []byte(" "))
 	}
@@ -114,7 +115,7 @@ func document(data []byte) (*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return nil, fmt.Errorf("neither JSON nor YAML: %s", strings.TrimPrefix(err.Error(), "yaml: "))
+			return nil, syntaxError(data, err)
 		case doc.Content[0].ShortTag() == "!!null":
 		case root != nil:
 			return nil, fmt.Errorf("line %d: a second document; put all pools in one resourceList", doc.Content[0].Line)
@@ -122,6 +123,24 @@ func document(data []byte) (*yaml.Node, error) {
 			root = doc.Content[0]
 		}
 	}
+}
+
+func likeJSON(data []byte) bool { return bytes.HasPrefix(bytes.TrimSpace(data), []byte("{")) }
+
+// syntaxError quotes the line at fault, which shows a tab or a no-break space.
+func syntaxError(data []byte, yamlErr error) error {
+	line, reason := 0, strings.TrimPrefix(yamlErr.Error(), "yaml: ")
+	if _, err := fmt.Sscanf(reason, "line %d:", &line); err == nil {
+		_, reason, _ = strings.Cut(reason, ": ")
+	}
+	// YAML reads on past a mistake in JSON, and so misplaces it.
+	if bad, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(json.RawMessage))); ok && likeJSON(data) {
+		line, reason = 1+bytes.Count(data[:bad.Offset-1], []byte("\n")), bad.Error()
+	}
+	if lines := strings.Split(string(data), "\n"); line > 0 && line <= len(lines) {
+		return fmt.Errorf("line %d: %s, at or near %q", line, reason, clip(strings.TrimSuffix(lines[line-1], "\r")))
+	}
+	return fmt.Errorf("neither JSON nor YAML: %s", reason)
 }
 
 func readPool(n node) *Pool {

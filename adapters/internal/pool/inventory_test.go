@@ -183,3 +183,18 @@ func TestWhatTheNodeNeedsIsWithheld(t *testing.T) {
 		}
 	}
 }
+
+func TestCardWithAllPortsLentIsNotOneMoreNIC(t *testing.T) {
+	rig, inv := newNode(t, "selectors: {vendors: 15b3}")
+	fs := sysfsfixture.New(t)
+	fs.RootComplex("0000:40", 0).NIC("0000:41:00.0", sysfsfixture.ConnectX3).Link("rail0").Link("rail1")
+	inv.Host.SysfsRoot = fs.Root
+	var err error
+	if inv.Lender, err = netnsmove.New(netnsmove.Options{StateDir: t.TempDir(), Host: inv.Host}); err != nil {
+		t.Fatal(err)
+	}
+	pod := rig.Pod()
+	lend(t, inv, pod, "rail0")
+	lend(t, inv, pod, "rail1")
+	follow(t, inv).wait(t, "rail0 [192.0.2.2/24]; rail1 [198.51.100.2/24]")
+}

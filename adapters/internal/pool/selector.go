@@ -3,12 +3,15 @@ package pool
 import (
 	"fmt"
 	"path"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/niclend/niclend/nic"
 )
+
+var driverName = regexp.MustCompile(`^\w([-\w.]*\w)?$`)
 
 // test is one value of a selector's key.
 type test func(nic.Device) bool
@@ -119,7 +122,12 @@ func readLinkType(n node) test {
 
 func readDriver(n node) test {
 	want := word(n, "a driver's name")
-	return func(d nic.Device) bool { return d.Driver == want || pci(d).Driver == want }
+	if !driverName.MatchString(want) {
+		n.want("a driver's name, such as mlx5_core")
+	}
+	return func(d nic.Device) bool {
+		return strings.EqualFold(d.Driver, want) || strings.EqualFold(pci(d).Driver, want)
+	}
 }
 
 func readAddress(n node) test {

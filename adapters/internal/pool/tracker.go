@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/niclend/niclend/nic"
@@ -64,6 +65,12 @@ func (t *tracker) update(seen map[string]sighting, now time.Time) (entries []Ent
 	for id, old := range t.known {
 		if _, ok := seen[id]; !ok {
 			seen[id] = sighting{device: old.Device, recorded: true, fault: gone}
+		}
+	}
+	// A function whose ports are all away looks like a NIC of its own.
+	for id := range seen {
+		if function, _, isPort := strings.Cut(id, "/"); isPort && seen[function].device.Name == "" {
+			delete(seen, function)
 		}
 	}
 	soonest := func(d time.Duration) { wait = min(cmp.Or(wait, d), d) }
