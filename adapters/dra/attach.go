@@ -1,0 +1,231 @@
+package dra
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/niclend/niclend/adapters/internal/kube"
+	"github.com/niclend/niclend/internal/namespace"
+	"github.com/niclend/niclend/netnsmove"
+)
+
+// gone reports whether the runtime has deleted the sandbox's namespace.
+func (s sandbox) gone() bool {
+	ns, err := namespace.Open(s.Netns)
+	if err == nil {
+		ns.Close()
+	}
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, namespace.ErrNotNetns)
+}
+
+// claimsOf returns the prepared claims that a pod holds.
+func (d *Driver) claimsOf(podUID string) []*record {
+	return d.store.where(func(r *record) bool { return r.Prepared && r.Pod.UID == podUID })
+}
+
+// attached reports whether all of a claim's NICs are in a sandbox.
+func (d *Driver) attached(r *record, sandboxID string) bool {
+	return r.Sandbox.ID == sandboxID && d.gates.IsOpen(r.UID)
+}
+
+// attach lends the NICs of all of a pod's claims to a sandbox, or none, and
+// opens their gates. It can be repeated, and finishes what a crash cut short.
+func (d *Driver) attach(ctx context.Context, pod kube.Pod, box sandbox) error {
+	var uids []string
+	for _, r := range d.claimsOf(pod.UID) {
+		uids = append(uids, r.UID)
+	}
+	if len(uids) == 0 {
+		return nil
+	}
+	unlock, err := d.store.lock(ctx, uids...)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	claims := slices.DeleteFunc(d.claimsOf(pod.UID), func(r *record) bool { return !slices.Contains(uids, r.UID) })
+	slices.SortStableFunc(claims, func(a, b *record) int { return cmp.Compare(a.Alias, b.Alias) })
+	// Only these are undone on failure: running containers may depend on the others.
+	pending := slices.DeleteFunc(slices.Clone(claims), func(r *record) bool { return d.attached(r, box.ID) })
+	if len(pending) == 0 || ctx.Err() != nil {
+		return ctx.Err()
+	}
+
+	start := time.Now()
+	err = d.fill(ctx, box, claims, pending)
+	d.metrics.Observe("attach", start, err)
+	if err == nil {
+		d.log.Info("attached", "pod", pod.String(), "sandbox", box.ID, "took", time.Since(start))
+		return nil
+	}
+	err = advise(err)
+	state := condition{Reason: reasonFailed, Message: err.Error()}
+	if ctx.Err() != nil {
+		state = returned()
+	} else {
+		d.log.Warn("cannot attach", "pod", pod.String(), "sandbox", box.ID, "error", err)
+		d.events.Warn(pod, "NICAttachFailed", err.Error())
+	}
+	for _, r := range pending {
+		if r.Sandbox.ID == "" || r.Sandbox == box {
+			err = errors.Join(err, d.detach(context.WithoutCancel(ctx), r, state))
+		}
+	}
+	return err
+}
+
+// fill does attach's work for the pending ones of a pod's claims.
+func (d *Driver) fill(ctx context.Context, box sandbox, claims, pending []*record) error {
+	present, err := interfacesIn(box.Netns)
+	if err != nil {
+		return err
+	}
+	for _, r := range pending {
+		// Kubelet stops a pod's sandbox before it makes the next; that stop was missed.
+		if r.Sandbox.ID != "" && r.Sandbox != box {
+			if err := d.detach(ctx, r, returned()); err != nil {
+				return err
+			}
+		}
+	}
+	nameInterfaces(claims, present)
+	for _, r := range pending {
+		r.Sandbox = box
+		if err := d.store.put(r); err != nil {
+			return err
+		}
+	}
+	loans := make([][]netnsmove.Loan, len(pending))
+	for i, r := range pending {
+		for _, n := range r.NICs {
+			request := d.request(r, n)
+			request.Reservation, request.Owner.ID = request.Owner, box.ID
+			request.Netns, request.Config.Name = box.Netns, n.Interface.Name
+			loan, err := d.lender.Load().Lend(ctx, request)
+			if err != nil {
+				return fmt.Errorf("claim %s, request %s: lend %s as %s: %w", r, n.Request, n.Name, n.Interface.Name, err)
+			}
+			loans[i] = append(loans[i], loan)
+		}
+	}
+	for i, r := range pending {
+		if err := d.openGate(r, loans[i], fileName(r, claims)); err != nil {
+			return err
+		}
+	}
+	for i, r := range pending {
+		d.announce(r, loans[i])
+	}
+	return nil
+}
+
+func interfacesIn(netns string) (names []string, err error) {
+	ns, err := namespace.Open(netns)
+	if err != nil {
+		return nil, fmt.Errorf("the pod's network namespace, whose directory the driver must have mounted: %w", err)
+	}
+	defer ns.Close()
+	err = ns.Do(func() error {
+		links, err := net.Interfaces()
+		for _, link := range links {
+			names = append(names, link.Name)
+		}
+		return err
+	})
+	return names, err
+}
+
+// nameInterfaces gives each NIC that has no name yet its config's, or else the
+// first of net1, net2, ... that is free.
+func nameInterfaces(claims []*record, present []string) {
+	taken := slices.Clone(present)
+	for _, r := range claims {
+		for i := range r.NICs {
+			n := &r.NICs[i]
+			n.Interface.Name = cmp.Or(n.Interface.Name, strings.TrimSpace(n.Config.Name))
+			taken = append(taken, n.Interface.Name)
+		}
+	}
+	next := 0
+	for _, r := range claims {
+		for i := range r.NICs {
+			for n := &r.NICs[i]; n.Interface.Name == ""; {
+				next++
+				if name := fmt.Sprint("net", next); !slices.Contains(taken, name) {
+					n.Interface.Name = name
+				}
+			}
+		}
+	}
+}
+
+// announce tells the pod's author what the pod got, and what it did not.
+func (d *Driver) announce(r *record, loans []netnsmove.Loan) {
+	var lent, warnings []string
+	for i, loan := range loans {
+		lent = append(lent, r.NICs[i].Name+" as "+loan.Interface.Name)
+		for _, warning := range loan.Warnings {
+			warnings = append(warnings, loan.Interface.Name+": "+warning)
+		}
+	}
+	d.events.Note(r.Pod, "NICsAttached", fmt.Sprintf("Claim %s: %s", r.Name, strings.Join(lent, ", ")))
+	if len(warnings) > 0 {
+		d.events.Warn(r.Pod, "NICWarning", strings.Join(warnings, "; "))
+	}
+	d.statuses.Add(r.UID)
+}
+
+// detach closes a claim's gate and brings its NICs home, where they stay
+// reserved. The caller holds the claim's lock.
+func (d *Driver) detach(ctx context.Context, r *record, state condition) error {
+	if err := d.gates.Close(r.UID); err != nil {
+		return err
+	}
+	if r.Sandbox.ID != "" {
+		var owners []netnsmove.Owner
+		for _, n := range r.NICs {
+			owners = append(owners, netnsmove.Owner{ID: r.Sandbox.ID, Slot: n.Name})
+		}
+		start := time.Now()
+		err := d.giveBack(ctx, owners)
+		d.metrics.Observe("detach", start, err)
+		if err != nil {
+			return err
+		}
+		d.log.Info("detached", "pod", r.Pod.String(), "sandbox", r.Sandbox.ID, "claim", r.Name, "took", time.Since(start))
+	}
+	r.Sandbox = sandbox{}
+	for i := range r.NICs {
+		r.NICs[i].Interface = netnsmove.Interface{}
+	}
+	r.setCondition(state)
+	defer d.statuses.Add(r.UID)
+	return d.store.put(r)
+}
+
+// giveBack returns loans side by side, as each may wait for carrier. What
+// cannot be finished now is left to reconciling, and must not hold up a teardown.
+func (d *Driver) giveBack(ctx context.Context, owners []netnsmove.Owner) error {
+	errs := make([]error, len(owners))
+	var returns sync.WaitGroup
+	for i, owner := range owners {
+		returns.Go(func() {
+			err := d.lender.Load().Return(ctx, owner)
+			if errors.Is(err, netnsmove.ErrUnfinished) {
+				d.log.Warn("a return is unfinished", "device", owner.Slot, "error", err)
+			} else if err != nil {
+				errs[i] = fmt.Errorf("return %s: %w", owner.Slot, err)
+			}
+		})
+	}
+	returns.Wait()
+	return errors.Join(errs...)
+}

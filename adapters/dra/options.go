@@ -1,0 +1,79 @@
+package dra
+
+import (
+	"context"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	resourceapi "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/niclend/niclend/netnsmove"
+	"github.com/niclend/niclend/nic"
+)
+
+// DefaultDriverName is the driver's name unless Options gives another.
+const DefaultDriverName = "niclend.dev"
+
+// Options configure a Driver. Client and NodeName are required. Every path must
+// be the same for the driver as it is for kubelet and the runtime.
+type Options struct {
+	Client   kubernetes.Interface
+	NodeName string
+	// DriverName is also the name of the NRI plugin, the CDI vendor and the API
+	// group of the opaque config. Empty means DefaultDriverName.
+	DriverName string
+	// PodUID is the UID of the driver's own pod. With it, two instances can serve
+	// one node during a rolling update.
+	PodUID string
+	// Pools is the content of a pool config, in JSON or YAML. Nil offers every
+	// physical NIC that the node can spare.
+	Pools []byte
+	// Core holds the state directory, the view of the host and the logger. The
+	// node's own addresses are added to the protected ones.
+	Core netnsmove.Options
+
+	// KubeletDir is kubelet's root directory. Empty means /var/lib/kubelet.
+	KubeletDir string
+	// CDIDir is where the runtime reads CDI specs. Empty means /var/run/cdi.
+	CDIDir string
+	// NRISocket is the runtime's socket. Empty means /var/run/nri/nri.sock.
+	NRISocket string
+	// NRIFailRequests asks the runtime to fail what the driver does not answer in
+	// time. A hung driver then keeps every pod on the node from starting.
+	NRIFailRequests bool
+	// HealthGrace is how long a fault must last before a NIC is unhealthy. Zero
+	// means a minute, and a negative value no time at all.
+	HealthGrace time.Duration
+	// Metrics, if set, gets the driver's metrics.
+	Metrics prometheus.Registerer
+
+	// Attributes, if set, adds attributes to a NIC or replaces the driver's own;
+	// the pool config has the last word. It must give the same answer for the same
+	// NIC, which may be in a pod. What the API would refuse is logged and left out.
+	Attributes func(nic.Device) map[resourceapi.QualifiedName]resourceapi.DeviceAttribute
+	// Prepare, if set, is called for each NIC of a claim once it is reserved and
+	// before any pod has it. An error fails the claim, and kubelet tries again. It
+	// must bear being repeated, and being called for several claims at once.
+	Prepare func(context.Context, Allocation) error
+	// Unprepare, if set, is called once the NIC is back on the host and before its
+	// reservation ends, even if Prepare failed or was not reached. After an error
+	// it is called again.
+	Unprepare func(context.Context, Allocation) error
+}
+
+// Allocation is one NIC of a claim.
+type Allocation struct {
+	Claim    types.NamespacedName
+	ClaimUID types.UID
+	// Request is the claim's request, as "request" or "request/subrequest".
+	Request string
+	// Name is the device's name in the ResourceSlice.
+	Name string
+	// Device is the NIC on the host, or the parent if Child is set.
+	Device nic.Device
+	Child  *netnsmove.Child
+	// Config is that of the class, overlaid with the claim's.
+	Config netnsmove.Config
+}

@@ -1,0 +1,126 @@
+package dra
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	resourceapi "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/dynamic-resource-allocation/resourceclaim"
+
+	"github.com/niclend/niclend/adapters/internal/kube"
+	"github.com/niclend/niclend/netnsmove"
+)
+
+// results returns the devices of a claim that are this driver's.
+func (d *Driver) results(claim *resourceapi.ResourceClaim) (ours []resourceapi.DeviceRequestAllocationResult) {
+	if claim.Status.Allocation == nil {
+		return nil
+	}
+	for _, result := range claim.Status.Allocation.Devices.Results {
+		if result.Driver == d.opts.DriverName {
+			ours = append(ours, result)
+		}
+	}
+	return ours
+}
+
+// consumers returns the pods for which a claim is reserved, the earliest first.
+func consumers(claim *resourceapi.ResourceClaim) (pods []kube.Pod) {
+	for _, c := range claim.Status.ReservedFor {
+		if c.APIGroup == "" && c.Resource == "pods" {
+			pods = append(pods, kube.Pod{Namespace: claim.Namespace, Name: c.Name, UID: string(c.UID)})
+		}
+	}
+	return pods
+}
+
+// plan makes the record of a claim, with the NICs in the order of their names
+// in the pod. It changes nothing.
+func (d *Driver) plan(claim *resourceapi.ResourceClaim) (*record, error) {
+	pods := consumers(claim)
+	if len(pods) == 0 {
+		return nil, errors.New("the claim is not reserved for a pod; a NIC cannot go to a group of pods")
+	}
+	owner := metav1.GetControllerOfNoCopy(claim)
+	r := &record{
+		UID: string(claim.UID), Namespace: claim.Namespace, Name: claim.Name, Alias: claim.Name,
+		Pod: pods[0], Shareable: owner == nil || owner.Kind != "Pod",
+	}
+	if alias := claim.Annotations[resourceapi.PodResourceClaimAnnotation]; len(validation.IsDNS1123Label(alias)) == 0 {
+		r.Alias = alias
+	} else if claim.Annotations[resourceapi.ExtendedResourceClaimAnnotation] == "true" {
+		r.Alias = "extended-resources"
+	}
+
+	offers, _ := d.catalog.read()
+	rails := map[string]attribute{}
+	for _, result := range d.results(claim) {
+		i := slices.IndexFunc(offers, func(o offer) bool { return o.name == result.Device })
+		switch {
+		case result.AdminAccess != nil && *result.AdminAccess:
+			return nil, fmt.Errorf("request %s: adminAccess is not supported, as a NIC can be in only one pod", result.Request)
+		case i < 0 || result.Pool != d.opts.NodeName:
+			return nil, fmt.Errorf("request %s: node %s does not offer device %s/%s; delete the pod to have it scheduled again",
+				result.Request, d.opts.NodeName, result.Pool, result.Device)
+		}
+		config, err := configFor(d.opts.DriverName, result.Request, claim.Status.Allocation.Devices.Config)
+		if err == nil && config.Name != "" && slices.ContainsFunc(r.NICs, func(n claimedNIC) bool { return n.Config.Name == config.Name }) {
+			err = &netnsmove.FieldError{Field: "name", Value: config.Name, Reason: "it applies to several NICs; give each a request and a config of its own"}
+		}
+		if err != nil {
+			return nil, fmt.Errorf("request %s: %w", result.Request, err)
+		}
+		o := offers[i]
+		n := claimedNIC{Name: o.name, Request: result.Request, Device: o.Device, AllowProtected: o.Pool.AllowProtected, Config: config}
+		if children := o.Pool.Children; children != nil {
+			n.Child = &children.Child
+		}
+		r.NICs, rails[o.name] = append(r.NICs, n), o.attributes[railAttribute]
+	}
+
+	request := func(n claimedNIC) int {
+		return slices.IndexFunc(claim.Spec.Devices.Requests, func(q resourceapi.DeviceRequest) bool {
+			return q.Name == resourceclaim.BaseRequestRef(n.Request)
+		})
+	}
+	slices.SortFunc(r.NICs, func(a, b claimedNIC) int {
+		return cmp.Or(
+			cmp.Compare(request(a), request(b)),
+			compareRails(rails[a.Name], rails[b.Name]),
+			cmp.Compare(pciAddress(a), pciAddress(b)),
+			compareNames(a.Name, b.Name),
+		)
+	})
+	return r, nil
+}
+
+// compareRails puts numbers first, then text, then NICs with no rail.
+func compareRails(a, b attribute) int {
+	key := func(v attribute) (int64, string) {
+		switch {
+		case v.IntValue != nil:
+			return *v.IntValue, ""
+		case v.StringValue != nil:
+			return math.MaxInt64 - 1, *v.StringValue
+		}
+		return math.MaxInt64, ""
+	}
+	numberA, textA := key(a)
+	numberB, textB := key(b)
+	return cmp.Or(cmp.Compare(numberA, numberB), compareNames(textA, textB))
+}
+
+// compareNames puts rail2 before rail10.
+func compareNames(a, b string) int { return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b)) }
+
+func pciAddress(n claimedNIC) string {
+	if n.Device.PCI == nil {
+		return ""
+	}
+	return n.Device.PCI.Address
+}

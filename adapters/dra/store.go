@@ -1,0 +1,206 @@
+package dra
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/niclend/niclend/adapters/internal/cdi"
+	"github.com/niclend/niclend/adapters/internal/kube"
+	"github.com/niclend/niclend/ipstate"
+	"github.com/niclend/niclend/netnsmove"
+	"github.com/niclend/niclend/nic"
+)
+
+const recordVersion = 1
+
+// record is what is kept of a claim from Prepare to Unprepare. It is written
+// before what it describes is done, and changed only under the claim's lock.
+type record struct {
+	Version   int    `json:"version"`
+	UID       string `json:"uid"`
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	// Alias is what the pod's spec calls the claim, where the claim tells.
+	Alias string `json:"alias"`
+	// Shareable is set for a claim that was not generated for one pod.
+	Shareable bool `json:"shareable,omitempty"`
+	// Pod is the one consumer that gets the NICs.
+	Pod  kube.Pod     `json:"pod"`
+	NICs []claimedNIC `json:"nics"`
+	// Prepared is set once every NIC is reserved and through the hook.
+	Prepared bool `json:"prepared,omitempty"`
+	// Sandbox has some or all of the NICs: all, if the claim's gate is open.
+	Sandbox sandbox `json:"sandbox,omitzero"`
+	// Condition is for the claim's status.
+	Condition condition `json:"condition,omitzero"`
+}
+
+// claimedNIC is one device of a claim.
+type claimedNIC struct {
+	Name           string           `json:"name"`
+	Request        string           `json:"request"`
+	Device         nic.Device       `json:"device"`
+	Child          *netnsmove.Child `json:"child,omitempty"`
+	AllowProtected bool             `json:"allowProtected,omitempty"`
+	Config         netnsmove.Config `json:"config,omitzero"`
+	// Interface is the NIC in Sandbox. The name is chosen before the loan, and
+	// the rest is filled in after it.
+	Interface netnsmove.Interface `json:"interface,omitzero"`
+}
+
+type sandbox struct {
+	ID    string `json:"id"`
+	Netns string `json:"netns"`
+}
+
+type condition struct {
+	Reason  string    `json:"reason"`
+	Message string    `json:"message,omitempty"`
+	Since   time.Time `json:"since"`
+}
+
+func (r *record) String() string { return r.Namespace + "/" + r.Name }
+
+// cdiName is the CDI device of the NIC at index i.
+func (r *record) cdiName(i int) string { return fmt.Sprintf("%s-%d", r.UID, i) }
+
+func (r *record) allocation(n claimedNIC) Allocation {
+	return Allocation{
+		Claim: types.NamespacedName{Namespace: r.Namespace, Name: r.Name}, ClaimUID: types.UID(r.UID),
+		Request: n.Request, Name: n.Name, Device: n.Device, Child: n.Child, Config: n.Config,
+	}
+}
+
+// validUID reports whether a UID is safe in a file name and as an owner.
+func validUID(uid string) bool {
+	return uid != "" && len(uid) <= 64 && uid[0] != '-' && !strings.ContainsFunc(uid, func(c rune) bool {
+		return c != '-' && (c < '0' || c > '9') && (c < 'a' || c > 'z') && (c < 'A' || c > 'Z')
+	})
+}
+
+// store keeps records by claim UID. Reading needs no lock.
+type store struct{ dir string }
+
+func (s store) path(uid string) string { return filepath.Join(s.dir, "claims", uid+".json") }
+
+// infoPath is the file that the claim's containers get.
+func (s store) infoPath(uid string) string { return filepath.Join(s.dir, "info", uid+".json") }
+
+// get returns nil if there is no such record.
+func (s store) get(uid string) (*record, error) {
+	data, err := os.ReadFile(s.path(uid))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	var r record
+	err = json.Unmarshal(data, &r)
+	switch {
+	case r.Version > recordVersion:
+		return nil, fmt.Errorf("%s has version %d: %w", s.path(uid), r.Version, ipstate.ErrNewerFormat)
+	case err != nil:
+		return nil, fmt.Errorf("%s: %w: %w", s.path(uid), ipstate.ErrDamaged, err)
+	case r.UID != uid:
+		return nil, fmt.Errorf("%s: %w: its uid is %q", s.path(uid), ipstate.ErrDamaged, r.UID)
+	}
+	return &r, nil
+}
+
+// list returns the records that it can read, in the order of their UIDs, and
+// what is wrong with the others.
+func (s store) list() (records []*record, err error) {
+	entries, err := os.ReadDir(filepath.Join(s.dir, "claims"))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	for _, entry := range entries {
+		if uid, ok := strings.CutSuffix(entry.Name(), ".json"); ok {
+			r, failure := s.get(uid)
+			if err = errors.Join(err, failure); r != nil {
+				records = append(records, r)
+			}
+		}
+	}
+	return records, err
+}
+
+// where returns the readable records that match. Reconciling reports the
+// others, which must not keep unrelated pods from starting.
+func (s store) where(match func(*record) bool) (records []*record) {
+	all, _ := s.list()
+	for _, r := range all {
+		if match(r) {
+			records = append(records, r)
+		}
+	}
+	return records
+}
+
+func (s store) put(r *record) error {
+	r.Version = recordVersion
+	return cdi.WriteJSON(s.path(r.UID), r)
+}
+
+func (s store) remove(uid string) error {
+	return errors.Join(cdi.Remove(s.infoPath(uid)), cdi.Remove(s.path(uid)))
+}
+
+// lock takes the locks of some claims, against goroutines and processes alike.
+// All callers give them in the order of list. Each lock is one byte of a file
+// that stays empty, so nothing is left to delete when a claim ends.
+func (s store) lock(ctx context.Context, uids ...string) (unlock func(), err error) {
+	if err := os.MkdirAll(s.dir, 0o755); err != nil {
+		return nil, err
+	}
+	file, err := os.OpenFile(filepath.Join(s.dir, "lock"), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	for _, uid := range uids {
+		hash := fnv.New64a()
+		hash.Write([]byte(uid))
+		place := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(hash.Sum64() >> 2), Len: 1}
+		// The kernel's own wait cannot be cancelled.
+		for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
+			err = unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &place)
+			if !errors.Is(err, unix.EAGAIN) || !sleep(ctx, pause) {
+				break
+			}
+		}
+		if errors.Is(err, unix.EAGAIN) {
+			err = ctx.Err()
+		}
+		if err != nil {
+			file.Close()
+			return nil, fmt.Errorf("lock claim %s: %w", uid, err)
+		}
+	}
+	return func() { file.Close() }, nil
+}
+
+// update runs fn on a claim's record under its lock, if there is one.
+func (s store) update(ctx context.Context, uid string, fn func(*record) error) error {
+	unlock, err := s.lock(ctx, uid)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	r, err := s.get(uid)
+	if r == nil {
+		return err
+	}
+	return fn(r)
+}

@@ -1,0 +1,122 @@
+// Package cdi writes Container Device Interface specs that act as gates. A
+// runtime refuses to create a container whose CDI device has no spec, so a spec
+// that is written only once the NICs are in the pod holds containers until then.
+package cdi
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	specs "tags.cncf.io/container-device-interface/specs-go"
+)
+
+// DefaultDir is where runtimes look for specs that do not outlive a boot.
+const DefaultDir = "/var/run/cdi"
+
+// version is the oldest that allows a device name to start with a digit.
+const version = "0.5.0"
+
+// Dir holds the specs of one vendor. Each has a key that is fit for a file name.
+type Dir struct {
+	Path string
+	// Vendor is a domain name.
+	Vendor string
+}
+
+// Gate is the content of one spec.
+type Gate struct {
+	// Netns ties the spec to one sandbox. It is mounted at NetnsMount in each
+	// container, and the runtime deletes it with the sandbox. So a spec that
+	// nobody was there to remove starts no container in the next sandbox.
+	Netns, NetnsMount string
+	// File is mounted read-only at FileMount in each container.
+	File, FileMount string
+	Devices         []Device
+}
+
+// Device is one CDI device of a gate.
+type Device struct {
+	Name string
+	// Nodes are the device files that come with it.
+	Nodes []string
+}
+
+// ID returns the name by which kubelet asks the runtime for a device.
+func (d Dir) ID(device string) string { return d.kind() + "=" + device }
+
+func (d Dir) kind() string { return d.Vendor + "/nic" }
+
+func (d Dir) file(key string) string { return filepath.Join(d.Path, d.Vendor+"-nic_"+key+".json") }
+
+// Open writes the gate's spec.
+func (d Dir) Open(key string, g Gate) error {
+	spec := specs.Spec{Version: version, Kind: d.kind()}
+	for _, device := range g.Devices {
+		// A device must have edits of its own; runtimes merge equal mounts.
+		edits := specs.ContainerEdits{Mounts: []*specs.Mount{
+			{HostPath: g.Netns, ContainerPath: g.NetnsMount, Options: []string{"bind"}},
+			{HostPath: g.File, ContainerPath: g.FileMount, Options: []string{"bind", "ro", "nosuid", "nodev", "noexec"}},
+		}}
+		for _, node := range device.Nodes {
+			edits.DeviceNodes = append(edits.DeviceNodes, &specs.DeviceNode{Path: node, Permissions: "rw"})
+		}
+		spec.Devices = append(spec.Devices, specs.Device{Name: device.Name, ContainerEdits: edits})
+	}
+	if err := WriteJSON(d.file(key), spec); err != nil {
+		return fmt.Errorf("write CDI spec: %w", err)
+	}
+	return nil
+}
+
+// IsOpen reports whether the gate's spec exists.
+func (d Dir) IsOpen(key string) bool {
+	_, err := os.Stat(d.file(key))
+	return err == nil
+}
+
+// Close removes the gate's spec, if there is one.
+func (d Dir) Close(key string) error {
+	if err := Remove(d.file(key)); err != nil {
+		return fmt.Errorf("remove CDI spec: %w", err)
+	}
+	return nil
+}
+
+// WriteJSON replaces a file, readable by all, so that no reader sees a part of
+// it. Writers of one path must take turns.
+func WriteJSON(path string, v any) error {
+	data, err := json.MarshalIndent(v, "", "  ")
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	// Runtimes read only names that end in .json or .yaml.
+	temp := path + ".tmp"
+	err = os.WriteFile(temp, append(data, '\n'), 0o644)
+	if err == nil {
+		err = os.Chmod(temp, 0o644) // whatever the umask: containers run as any user
+	}
+	if err == nil {
+		err = os.Rename(temp, path)
+	}
+	if err != nil {
+		_ = os.Remove(temp)
+	}
+	return err
+}
+
+// Remove deletes what WriteJSON wrote or began to write, if anything.
+func Remove(path string) error {
+	for _, name := range []string{path + ".tmp", path} {
+		if err := os.Remove(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
+}

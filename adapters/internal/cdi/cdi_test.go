@@ -1,0 +1,46 @@
+package cdi_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/niclend/niclend/adapters/internal/cdi"
+)
+
+func TestGate(t *testing.T) {
+	defer syscall.Umask(syscall.Umask(0o077))
+	dir := cdi.Dir{Path: filepath.Join(t.TempDir(), "cdi"), Vendor: "example.com"}
+	if err := dir.Close("a"); err != nil || dir.IsOpen("a") {
+		t.Fatalf("a gate that never opened: %v, open %t", err, dir.IsOpen("a"))
+	}
+	err := dir.Open("a", cdi.Gate{
+		Netns: "/run/netns/pod", NetnsMount: "/ns", File: "/state/a.json", FileMount: "/a.json",
+		Devices: []cdi.Device{{Name: "0a", Nodes: []string{"/dev/vfio/7"}}},
+	})
+	if err != nil || !dir.IsOpen("a") || dir.IsOpen("b") {
+		t.Fatalf("after Open: %v, open %t", err, dir.IsOpen("a"))
+	}
+	path := filepath.Join(dir.Path, "example.com-nic_a.json")
+	data, _ := os.ReadFile(path)
+	const want = `{"cdiVersion":"0.5.0","kind":"example.com/nic","devices":[{"name":"0a","containerEdits":{` +
+		`"deviceNodes":[{"path":"/dev/vfio/7","permissions":"rw"}],"mounts":[` +
+		`{"hostPath":"/run/netns/pod","containerPath":"/ns","options":["bind"]},` +
+		`{"hostPath":"/state/a.json","containerPath":"/a.json","options":["bind","ro","nosuid","nodev","noexec"]}]}}]`
+	if got := strings.Join(strings.Fields(string(data)), ""); !strings.HasPrefix(got, want) {
+		t.Errorf("got  %s\nwant %s", got, want)
+	}
+	if info, err := os.Stat(path); err != nil || info.Mode() != 0o644 {
+		t.Errorf("the file is %v, %v", info, err)
+	}
+
+	if err := os.WriteFile(path+".tmp", nil, 0o644); err != nil { // as a crash leaves it
+		t.Fatal(err)
+	}
+	err = dir.Close("a")
+	if left, _ := os.ReadDir(dir.Path); err != nil || len(left) > 0 {
+		t.Errorf("after Close: %v, left %v", err, left)
+	}
+}
