@@ -1,0 +1,107 @@
+package nri
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/containerd/nri/pkg/api"
+
+	"github.com/niclend/niclend/adapters/internal/nriconn"
+)
+
+// track returns a pod's sandbox, or nil if it has no network namespace of its own.
+func (p *Plugin) track(pod *api.PodSandbox) *sandbox {
+	if nriconn.Netns(pod) == "" {
+		return nil
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	s := p.sandboxes[pod.GetId()]
+	if s == nil {
+		s = newSandbox(pod)
+		p.sandboxes[s.id] = s
+	}
+	return s
+}
+
+// synchronize only notes what there is: the runtime gives it one request's time for all pods.
+func (p *Plugin) synchronize(_ context.Context, pods []*api.PodSandbox, _ []*api.Container) error {
+	alive := map[string]bool{}
+	for _, pod := range pods {
+		if s := p.track(pod); s != nil {
+			alive[s.id] = true
+			p.queue.Add(s.id)
+		}
+	}
+	p.mu.Lock()
+	for id, s := range p.sandboxes {
+		if !alive[id] {
+			s.stopped.Store(true)
+			delete(p.sandboxes, id)
+		}
+	}
+	p.mu.Unlock()
+	if err := p.records.prune(alive); err != nil {
+		p.log.Warn("cannot remove the records of stopped sandboxes", "error", err)
+	}
+	return nil
+}
+
+// admit fails until the pod has had all its profiles once. From then on a bad
+// edit leaves it with the last good ones, and its containers may restart.
+func (p *Plugin) admit(ctx context.Context, pod *api.PodSandbox) error {
+	s := p.track(pod)
+	if s == nil {
+		return nil
+	}
+	// On a goroutine of its own, since the kernel can outlast the deadline, and a
+	// runtime that gets no answer starts the pod.
+	done := make(chan outcome, 1)
+	p.updates.Go(func() {
+		o := p.update(ctx, s, false)
+		p.schedule(s, o)
+		done <- o
+	})
+	var err error
+	select {
+	case o := <-done:
+		err = o.err
+	case <-ctx.Done():
+		err = errors.New("the pod's profiles were not applied within the runtime's NRI timeout")
+	}
+	if err == nil || s.admitted.Load() {
+		return nil
+	}
+	p.log.Warn("pod is refused", "pod", s.pod, "error", err)
+	return fmt.Errorf("%s: %w", Name, err)
+}
+
+// createContainer covers a sandbox that started while the plugin was away, and
+// the routes of a NIC that has arrived since.
+func (p *Plugin) createContainer(ctx context.Context, pod *api.PodSandbox, _ *api.Container) error {
+	if s := p.track(pod); s != nil && s.settled.Load() {
+		return nil
+	}
+	return p.admit(ctx, pod)
+}
+
+// release forgets a sandbox. What it was given ends with its namespace.
+func (p *Plugin) release(ctx context.Context, pod *api.PodSandbox) error {
+	p.mu.Lock()
+	s := p.sandboxes[pod.GetId()]
+	delete(p.sandboxes, pod.GetId())
+	p.mu.Unlock()
+	if s != nil {
+		s.stopped.Store(true)
+		// Let an update in progress close the namespace and finish its record.
+		if s.lock(ctx) == nil {
+			defer s.unlock()
+		}
+	}
+	// An error would keep the plugins after this one from hearing of the stop.
+	if err := p.records.remove(pod.GetId()); err != nil {
+		p.log.Warn("cannot remove a sandbox's record", "sandbox", pod.GetId(), "error", err)
+	}
+	return nil
+}

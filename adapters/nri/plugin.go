@@ -1,0 +1,211 @@
+// Package nri is an NRI plugin that gives pods the routes, firewall and mesh
+// redirection of their PodNetworkProfile resources, and keeps running pods up to
+// date as profiles and labels change.
+//
+// It must run in the node's network namespace, with CAP_NET_ADMIN and
+// CAP_SYS_ADMIN, and see pods' namespaces at the paths that the runtime gives.
+package nri
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/workqueue"
+
+	"github.com/niclend/niclend/adapters/internal/kube"
+	"github.com/niclend/niclend/adapters/internal/metrics"
+	"github.com/niclend/niclend/adapters/internal/nriconn"
+	"github.com/niclend/niclend/netnsmove"
+)
+
+// Name is the plugin's name in the runtime's required_plugins.
+const Name = "niclend-nri"
+
+const (
+	defaultIndex = "50"
+	workers      = 2
+
+	// A pod is looked at again soon after a failure, every pollEvery while an
+	// interface is missing, and otherwise every resyncEvery, since a link that goes
+	// down loses its routes. Watching instead would take a socket in the pod's
+	// namespace, which would keep a dead pod's NIC from going home.
+	firstRetry  = 200 * time.Millisecond
+	pollEvery   = time.Second
+	resyncEvery = 30 * time.Second
+
+	backgroundTimeout = 30 * time.Second
+)
+
+// Options configure a Plugin. Kube and NodeName are required.
+type Options struct {
+	// Kube reaches the API server, with the rights to get, list and watch
+	// profiles, list and watch pods, and create and patch events.
+	Kube     *rest.Config
+	NodeName string
+	// Socket is the runtime's NRI socket. Empty means /var/run/nri/nri.sock.
+	Socket string
+	// Index is two digits that order NRI plugins. Empty means 50, which is after
+	// the DRA driver.
+	Index string
+	// FailRequests makes the runtime fail a request that the plugin does not
+	// answer in time, for any pod, rather than carry on without it.
+	FailRequests bool
+	// Core gives the logger and the state directory, in whose subdirectory nri
+	// each pod's last good profiles outlast the process.
+	Core netnsmove.Options
+	// Metrics may be nil.
+	Metrics prometheus.Registerer
+}
+
+// Plugin applies profiles to the pods of one node.
+type Plugin struct {
+	node    string
+	log     *slog.Logger
+	lender  *netnsmove.Lender
+	metrics *metrics.Metrics
+	conn    *nriconn.Conn
+	source  *source
+	records records
+	core    typedcorev1.EventsGetter
+
+	// Run sets these.
+	events  *kube.Events
+	queue   workqueue.TypedRateLimitingInterface[string] // of sandbox IDs
+	started sync.Once
+	updates sync.WaitGroup // those that NRI requests began
+
+	mu        sync.Mutex // guards sandboxes
+	sandboxes map[string]*sandbox
+}
+
+// New checks the options. It starts nothing and contacts nobody.
+func New(opts Options) (*Plugin, error) {
+	if opts.Kube == nil || opts.NodeName == "" {
+		return nil, errors.New("nri: Options.Kube and Options.NodeName are required")
+	}
+	p := &Plugin{
+		node:      opts.NodeName,
+		log:       cmp.Or(opts.Core.Logger, slog.New(slog.DiscardHandler)),
+		records:   records(filepath.Join(cmp.Or(opts.Core.StateDir, netnsmove.DefaultStateDir), "nri")),
+		sandboxes: map[string]*sandbox{},
+	}
+	var err error
+	if p.lender, err = netnsmove.New(opts.Core); err != nil {
+		return nil, err
+	}
+	if p.core, err = typedcorev1.NewForConfig(opts.Kube); err != nil {
+		return nil, fmt.Errorf("make an API client: %w", err)
+	}
+	if p.source, err = newSource(opts.Kube, opts.NodeName, p.changed); err != nil {
+		return nil, fmt.Errorf("make an API client: %w", err)
+	}
+	p.conn, err = nriconn.New(nriconn.Options{
+		Name: Name, Index: cmp.Or(opts.Index, defaultIndex), Socket: opts.Socket, FailRequests: opts.FailRequests, Logger: p.log,
+	}, nriconn.Handlers{
+		Synchronize:      p.synchronize,
+		RunPodSandbox:    p.admit,
+		CreateContainer:  p.createContainer,
+		StopPodSandbox:   p.release,
+		RemovePodSandbox: p.release,
+	})
+	if err != nil {
+		return nil, err
+	}
+	if p.metrics, err = metrics.New(opts.Metrics, p.lender); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+// Run serves until ctx ends, and outlasts restarts of the runtime and the API
+// server. Pods keep what they have when it returns. It can be called once.
+func (p *Plugin) Run(ctx context.Context) error {
+	err := errors.New("nri: the plugin has been run before")
+	p.started.Do(func() { err = p.records.create() })
+	if err != nil {
+		return err
+	}
+	ctx = kube.WithLogger(ctx, p.log)
+	p.events = kube.NewEvents(ctx, p.core, Name, p.node, p.log)
+	p.queue = workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](firstRetry, resyncEvery))
+
+	var running sync.WaitGroup
+	running.Go(func() { p.source.run(ctx) })
+	running.Go(func() { p.conn.Run(ctx) })
+	for range workers {
+		running.Go(func() {
+			if p.source.wait(ctx) {
+				p.work(ctx)
+			}
+		})
+	}
+	<-ctx.Done()
+	p.queue.ShutDown()
+	running.Wait()
+	p.updates.Wait()
+	return nil
+}
+
+// Ready returns nil while the plugin is connected to the runtime and has read
+// the profiles and the node's pods. A later API outage does not change that.
+func (p *Plugin) Ready(context.Context) error {
+	if !p.source.synced() {
+		return errors.New("profiles and pods have not been read from the API server yet")
+	}
+	return p.conn.Ready()
+}
+
+// changed queues the sandboxes of a pod or, if name is empty, of a namespace.
+func (p *Plugin) changed(namespace, name string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for id, s := range p.sandboxes {
+		if s.pod.Namespace == namespace && (name == "" || s.pod.Name == name) {
+			p.queue.Add(id)
+		}
+	}
+}
+
+// work brings queued sandboxes up to date until ctx ends.
+func (p *Plugin) work(ctx context.Context) {
+	for {
+		id, shutdown := p.queue.Get()
+		if shutdown || ctx.Err() != nil {
+			return
+		}
+		p.mu.Lock()
+		s := p.sandboxes[id]
+		p.mu.Unlock()
+		if s == nil {
+			p.queue.Forget(id)
+		} else {
+			ctx, cancel := context.WithTimeout(ctx, backgroundTimeout)
+			p.schedule(s, p.update(ctx, s, true))
+			cancel()
+		}
+		p.queue.Done(id)
+	}
+}
+
+// schedule arranges the next look at a sandbox.
+func (p *Plugin) schedule(s *sandbox, o outcome) {
+	if o.err != nil {
+		p.queue.AddRateLimited(s.id)
+		return
+	}
+	p.queue.Forget(s.id)
+	if o.waiting != nil {
+		p.queue.AddAfter(s.id, pollEvery)
+	} else if o.profiles > 0 {
+		p.queue.AddAfter(s.id, resyncEvery)
+	}
+}

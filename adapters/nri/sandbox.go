@@ -1,0 +1,253 @@
+package nri
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/containerd/nri/pkg/api"
+
+	"github.com/niclend/niclend/adapters/internal/kube"
+	"github.com/niclend/niclend/adapters/internal/nriconn"
+	"github.com/niclend/niclend/internal/namespace"
+)
+
+// Reasons of pod events.
+const (
+	reasonApplied = "NetworkProfilesApplied"
+	reasonWaiting = "NetworkProfileWaiting"
+	reasonFailed  = "NetworkProfileFailed"
+)
+
+var errHostNetwork = errors.New("the pod is in the node's network namespace")
+
+// sandbox is a running pod. It holds nothing open between updates: a descriptor
+// would keep a dead pod's namespace alive, and its NICs in it.
+type sandbox struct {
+	id    string
+	pod   kube.Pod
+	netns string
+	ips   []string
+
+	stopped  atomic.Bool
+	admitted atomic.Bool // it has had all its profiles at some time
+	settled  atomic.Bool // its last update left nothing to do
+
+	busy     chan struct{} // a lock that a deadline can give up on; guards the rest
+	loaded   bool
+	identity identity
+	netnsID  namespace.ID
+	// applied is in force. It is nil while that is not known.
+	applied  set
+	saved    []byte // the record as last written
+	reported string // the last event
+}
+
+func newSandbox(pod *api.PodSandbox) *sandbox {
+	return &sandbox{
+		id:       pod.GetId(),
+		pod:      kube.Pod{Namespace: pod.GetNamespace(), Name: pod.GetName(), UID: pod.GetUid()},
+		netns:    nriconn.Netns(pod),
+		ips:      pod.GetIps(),
+		identity: newIdentity(pod.GetLabels(), pod.GetAnnotations()),
+		busy:     make(chan struct{}, 1),
+	}
+}
+
+func (s *sandbox) lock(ctx context.Context) error {
+	select {
+	case s.busy <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return fmt.Errorf("waiting for an earlier update of the pod: %w", ctx.Err())
+	}
+}
+
+func (s *sandbox) unlock() { <-s.busy }
+
+// outcome is how an update ended.
+type outcome struct {
+	profiles int   // how many are in force
+	waiting  error // routes wait for an interface
+	err      error // what is not in force
+}
+
+// update brings a sandbox up to date. In the background, failures become events;
+// in an NRI request, kubelet makes one of the refusal.
+func (p *Plugin) update(ctx context.Context, s *sandbox, background bool) outcome {
+	if err := s.lock(ctx); err != nil {
+		return outcome{err: err}
+	}
+	defer s.unlock()
+	if s.stopped.Load() {
+		return outcome{}
+	}
+	start := time.Now()
+	p.load(s)
+	if current, ok := p.source.identity(s.pod); ok {
+		s.identity = current
+	}
+	before := s.applied
+	o := p.configure(ctx, s)
+	o.profiles = len(s.applied)
+	if s.stopped.Load() || errors.Is(ctx.Err(), context.Canceled) && o.err != nil {
+		return o // the pod or the plugin is going away
+	}
+	if err := p.save(s, s.admitted.Load() || o.err == nil); err != nil && o.profiles > 0 {
+		o.err = errors.Join(o.err, err)
+	} else if err != nil {
+		p.log.Warn("cannot write a record", "pod", s.pod, "error", err)
+	}
+	if o.err == nil {
+		s.admitted.Store(true)
+	}
+	s.settled.Store(o.err == nil && o.waiting == nil)
+
+	changed := !s.applied.equal(before)
+	if changed || o.err != nil {
+		p.metrics.Observe("profiles", start, o.err)
+	}
+	if background || o.err == nil {
+		p.report(s, o, changed)
+	}
+	return o
+}
+
+// configure changes the pod's namespace and s.applied.
+func (p *Plugin) configure(ctx context.Context, s *sandbox) outcome {
+	wanted, err := p.source.wanted(ctx, s.pod.Namespace, s.identity, s.applied)
+	if err != nil {
+		return outcome{err: err}
+	}
+	if len(wanted) == 0 && len(s.applied) == 0 && s.applied != nil {
+		return outcome{}
+	}
+	ns, err := s.open()
+	switch {
+	case errors.Is(err, errHostNetwork), err != nil && len(wanted) == 0 && len(s.applied) == 0:
+		return outcome{}
+	case err != nil:
+		return outcome{err: wanted.blame(err)}
+	}
+	defer ns.Close()
+	c := change{lender: p.lender, ns: ns, node: nodeAddresses(s.ips), admitted: s.admitted.Load()}
+	s.applied = c.apply(ctx, s.applied, wanted)
+	return outcome{waiting: c.waiting, err: errors.Join(c.problems...)}
+}
+
+// open opens the pod's namespace, and no other: a path under /proc can come to
+// mean another process's.
+func (s *sandbox) open() (*namespace.Handle, error) {
+	host, err := namespace.Open("")
+	if err != nil {
+		return nil, err
+	}
+	defer host.Close()
+	ns, err := namespace.Open(s.netns)
+	if err != nil {
+		return nil, err
+	}
+	id, err := ns.ID()
+	switch {
+	case err != nil:
+	case s.netnsID != namespace.ID{} && s.netnsID != id:
+		err = fmt.Errorf("%s is no longer the pod's namespace", s.netns)
+	case ns.Is(host):
+		err = errHostNetwork
+	default:
+		s.netnsID = id
+		return ns, nil
+	}
+	ns.Close()
+	return nil, err
+}
+
+// nodeAddresses returns the addresses from which kubelet probes a pod. They are
+// whatever the node's routes choose, often a bridge's and not the node IP.
+func nodeAddresses(podIPs []string) (addrs []netip.Addr) {
+	for _, text := range podIPs {
+		ip, err := netip.ParseAddr(text)
+		if err != nil {
+			continue
+		}
+		// Connecting a UDP socket looks up the route and sends nothing.
+		conn, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(ip, 9)))
+		if err != nil {
+			continue // kubelet cannot reach it either
+		}
+		addrs = append(addrs, conn.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap().WithZone(""))
+		_ = conn.Close()
+	}
+	return addrs
+}
+
+// load picks up where an earlier process left off. A record that cannot be used
+// leaves s.applied unknown.
+func (p *Plugin) load(s *sandbox) {
+	if s.loaded {
+		return
+	}
+	s.loaded = true
+	rec, err := p.records.read(s.id)
+	if rec != nil {
+		s.identity = rec.Identity
+		s.admitted.Store(rec.Admitted)
+		applied := set{}
+		for name, spec := range rec.Profiles {
+			applied[name] = parseProfile(name, string(spec))
+			err = errors.Join(err, applied[name].err)
+		}
+		if err == nil {
+			s.applied = applied
+		}
+	}
+	if err != nil {
+		p.log.Warn("cannot read a pod's last good profiles", "pod", s.pod, "error", err)
+	}
+}
+
+func (p *Plugin) save(s *sandbox, admitted bool) error {
+	if s.applied == nil {
+		return nil
+	}
+	rec := record{Format: recordFormat, Admitted: admitted, Identity: s.identity, Profiles: map[string]json.RawMessage{}}
+	for name, profile := range s.applied {
+		rec.Profiles[name] = json.RawMessage(profile.spec)
+	}
+	data, err := json.Marshal(rec)
+	if err == nil && !bytes.Equal(data, s.saved) {
+		err = p.records.write(s.id, data)
+	}
+	if err != nil {
+		return fmt.Errorf("record the pod's profiles: %w", err)
+	}
+	s.saved = data
+	return nil
+}
+
+// report raises an event when there is news.
+func (p *Plugin) report(s *sandbox, o outcome, changed bool) {
+	var reason, trouble string
+	switch {
+	case o.err != nil:
+		reason, trouble = reasonFailed, strings.ReplaceAll(o.err.Error(), "\n", "; ")
+	case o.waiting != nil:
+		reason, trouble = reasonWaiting, "routes wait for their interface: "+strings.ReplaceAll(o.waiting.Error(), "\n", "; ")
+	}
+	switch {
+	case trouble != "" && trouble != s.reported:
+		p.log.Warn("profiles are not fully in force", "pod", s.pod, "cause", trouble)
+		p.events.Warn(s.pod, reason, trouble)
+	case trouble == "" && (changed || s.reported != ""):
+		p.log.Info("applied profiles", "pod", s.pod, "profiles", s.applied.names())
+		p.events.Note(s.pod, reasonApplied, fmt.Sprintf("profiles in force: %v", s.applied.names()))
+	}
+	s.reported = trouble
+}
