@@ -6,7 +6,8 @@
 // plugin's defaults.
 //
 // Every call is a new process, so the package links little: the CNI library's
-// skel and invoke would bring in regexp, net/http and OpenTelemetry.
+// invoke would bring in net/http and OpenTelemetry. Its skel is not used because
+// it reads the process's own environment, and checks the namespace only afterwards.
 package cni
 
 import (

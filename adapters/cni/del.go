@@ -42,7 +42,7 @@ func (c *call) gc(ctx context.Context) error {
 		if loan.Labels.Manager != Manager || loan.Labels.Network != c.conf.Name {
 			continue
 		}
-		if valid != nil && !valid[loan.Owner] || valid == nil && reconcile.Abandoned(loan) {
+		if valid != nil && !valid[loan.Owner] || valid == nil && reconcile.Abandoned(ctx, c.lender, loan) {
 			c.log.Info("returning an orphan", "nic", loan.ID, "owner", loan.Owner.String())
 			errs = append(errs, c.unlessLasting(c.lender.Return(ctx, loan.Owner)))
 		}

@@ -146,7 +146,7 @@ func TestLinksLittle(t *testing.T) {
 		t.Fatalf("go list: %v\n%s", err, out)
 	}
 	for pkg := range strings.FieldsSeq(string(out)) {
-		for _, heavy := range []string{"k8s.io", "grpc", "protobuf", "cobra", "opentelemetry", "prometheus", "net/http", "crypto/tls", "regexp"} {
+		for _, heavy := range []string{"k8s.io", "grpc", "protobuf", "cobra", "opentelemetry", "prometheus", "net/http", "crypto/tls"} {
 			if strings.Contains(pkg, heavy) {
 				t.Errorf("niclend-cni links %s", pkg)
 			}

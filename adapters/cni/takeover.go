@@ -30,8 +30,11 @@ func (c *call) takeOver(ctx context.Context) error {
 		} else if err == nil {
 			link, entry, err := c.foreignIn(ctx, pod, device)
 			pod.Close()
-			if link == nil {
+			if err != nil {
 				return err
+			} else if link == nil {
+				// A takeover that was killed may have left its entry.
+				return c.recallListed(ctx, device)
 			}
 			return c.recall(ctx, netnsmove.ForeignLoan{Netns: c.env.get(envNetns), PodName: link.Name, HostName: link.Alias}, entry)
 		}

@@ -194,7 +194,12 @@ func TestRunReturnsAfterASignal(t *testing.T) {
 		_ = cmd.Process.Signal(signal)
 		_ = cmd.Wait()
 		if signal == syscall.SIGKILL {
-			n.run("recover", 0, "Returned nic0")
+			// The command lives on, and keeps the NIC until it is taken.
+			n.run("recover", 0, "Nothing to recover")
+			if out := n.run("status", 0, `lent .* run-`); strings.Contains(out, "gone") {
+				t.Errorf("status:\n%s", out)
+			}
+			n.run("return nic0", 0, "Returned nic0")
 		} else if got := cmd.ProcessState.ExitCode(); got != 128+int(signal) {
 			t.Errorf("%v: exit status %d", signal, got)
 		}

@@ -142,7 +142,7 @@ func (d *doctor) checkLoans(ctx context.Context) (findings []finding) {
 		return found(failed, "Run as root, or check --state-dir.", "%v", err)
 	}
 	for _, loan := range loans {
-		if problem, fix := trouble(loan); problem != "" {
+		if problem, fix := d.trouble(ctx, loan); problem != "" {
 			findings = append(findings, found(warning, fix, "%s: %s", loan.ID, problem)...)
 		}
 	}

@@ -93,8 +93,7 @@ func (a *app) runWith(ctx context.Context, requests []netnsmove.Request, child *
 	err = setLoopbackUp(ns)
 	var owners []netnsmove.Owner
 	for i := 0; i < len(requests) && err == nil; i++ {
-		// The path dies with this process, which tells recover that the loan is abandoned.
-		requests[i].Netns = fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), ns.Fd())
+		requests[i].Netns = ns.Path()
 		owners = append(owners, requests[i].Owner)
 		var loan netnsmove.Loan
 		loan, err = a.lender.Lend(lendCtx, requests[i])

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 	"io"
 
@@ -32,7 +33,7 @@ func (a *app) statusCommand() *cobra.Command {
 						l.Interface.Name, brief(l.Interface.Addresses))
 				}
 				for _, l := range loans {
-					if problem, fix := trouble(l); problem != "" {
+					if problem, fix := a.trouble(cmd.Context(), l); problem != "" {
 						fmt.Fprintf(w, "\n%s: %s. %s\n", l.ID, problem, fix)
 					}
 					for _, item := range l.Unfinished {
@@ -45,7 +46,7 @@ func (a *app) statusCommand() *cobra.Command {
 }
 
 // trouble says what is wrong with a loan and what to do, or nothing.
-func trouble(l netnsmove.Loan) (problem, fix string) {
+func (a *app) trouble(ctx context.Context, l netnsmove.Loan) (problem, fix string) {
 	switch {
 	case l.Phase == netnsmove.PhaseDamaged:
 		return "the record cannot be read", "Set the NIC up by hand, then run 'niclend forget " + l.ID + "'."
@@ -53,7 +54,7 @@ func trouble(l netnsmove.Loan) (problem, fix string) {
 		return "the return is unfinished", "Run 'niclend recover'."
 	case l.Phase == netnsmove.PhaseLending:
 		return "the loan is under way or was interrupted", "If this lasts, run 'niclend recover'."
-	case l.Phase == netnsmove.PhaseLent && reconcile.Abandoned(l):
+	case l.Phase == netnsmove.PhaseLent && reconcile.Abandoned(ctx, a.lender, l):
 		return "its namespace " + l.Netns + " is gone", "Run 'niclend recover'."
 	}
 	return "", ""

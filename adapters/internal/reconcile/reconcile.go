@@ -12,6 +12,7 @@ import (
 
 	"github.com/niclend/niclend/internal/namespace"
 	"github.com/niclend/niclend/netnsmove"
+	"github.com/niclend/niclend/nic"
 )
 
 // DefaultInterval is the pause between rounds unless Loop.Interval sets one.
@@ -100,11 +101,16 @@ func logChanges(log *slog.Logger, known map[string]bool, err error) map[string]b
 	return now
 }
 
-// Abandoned reports whether the path of a loan's namespace is gone.
-func Abandoned(loan netnsmove.Loan) bool {
+// Abandoned reports whether a loan's namespace is gone.
+func Abandoned(ctx context.Context, lender *netnsmove.Lender, loan netnsmove.Loan) bool {
 	ns, err := namespace.Open(loan.Netns)
 	if err == nil {
 		ns.Close()
 	}
-	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, namespace.ErrNotNetns)
+	if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, namespace.ErrNotNetns) {
+		return false
+	}
+	// A namespace can outlive the process whose path in /proc named it.
+	_, err = lender.LinkStatus(ctx, loan)
+	return errors.Is(err, nic.ErrNotFound)
 }
