@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"slices"
 
 	"github.com/containernetworking/cni/pkg/types"
 
@@ -14,9 +15,12 @@ import (
 
 // del releases the addresses last, so that no other pod gets one that is still in use.
 func (c *call) del(ctx context.Context) error {
-	err := c.lender.Return(ctx, c.env.owner())
+	owner := c.env.owner()
+	// If the records cannot be read, Return says so.
+	loans, _ := c.lender.Loans(ctx)
+	err := c.lender.Return(ctx, owner)
 	if err == nil {
-		err = c.takeOver(ctx)
+		err = c.takeOver(ctx, slices.ContainsFunc(loans, func(l netnsmove.Loan) bool { return l.Owner == owner }))
 	}
 	return errors.Join(c.unlessLasting(err), c.release(ctx))
 }

@@ -17,11 +17,16 @@ import (
 
 // takeOver returns a NIC that host-device or amd-host-device lent to this
 // attachment before the switch. DEL also follows a failed ADD, so an interface's
-// name proves nothing: a link is taken only if it is the configured NIC.
-func (c *call) takeOver(ctx context.Context) error {
+// name proves nothing: a link is taken only if it is the configured NIC. And a
+// pod can forge a name, alias and MAC, so none is taken if the NIC is accounted for.
+func (c *call) takeOver(ctx context.Context, hadRecord bool) error {
 	device, err := c.conf.selector(c.env)
 	if c.conf.Options.Child != nil || err != nil && !errors.Is(err, errNoDevice) {
 		return nil
+	}
+	if hadRecord {
+		// The record may have been that of a takeover, killed before it removed the entry.
+		return c.recallListed(ctx, device)
 	}
 	if c.env.get(envNetns) != "" {
 		pod, err := c.env.openPod()
@@ -32,8 +37,7 @@ func (c *call) takeOver(ctx context.Context) error {
 			pod.Close()
 			if err != nil {
 				return err
-			} else if link == nil {
-				// A takeover that was killed may have left its entry.
+			} else if link == nil || c.isOnHost(ctx, device) {
 				return c.recallListed(ctx, device)
 			}
 			return c.recall(ctx, netnsmove.ForeignLoan{Netns: c.env.get(envNetns), PodName: link.Name, HostName: link.Alias}, entry)
@@ -43,6 +47,11 @@ func (c *call) takeOver(ctx context.Context) error {
 		return err
 	}
 	return c.recallAliased(ctx, device)
+}
+
+func (c *call) isOnHost(ctx context.Context, device nic.Selector) bool {
+	found, err := nic.Find(ctx, device, c.host)
+	return err == nil && found.Name != ""
 }
 
 // holdsForeign reports whether the pod has the NIC from one of the old plugins.

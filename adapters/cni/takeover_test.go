@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/niclend/niclend/internal/testutil/killer"
+	"github.com/niclend/niclend/internal/testutil/oracle"
 	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
 )
@@ -166,4 +167,17 @@ func TestDELTakesNoOtherInterface(t *testing.T) {
 		}
 	}
 	expect()
+}
+
+func TestPodCannotPassOffALinkOfItsOwn(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	host := oracle.Remember(t, n.Host.Path)
+	r := n.net.Must(t, "ADD")
+	n.pod.IP(t, "link set net1 down; link set net1 name hidden; link add name net1 type veth peer name twin")
+	n.pod.IP(t, "link set net1 alias nic0 address "+r.Interfaces[0].Mac)
+	n.net.With(`{"device": null}`).After(r).Must(t, "DEL")
+	n.net.After(r).Must(t, "DEL")
+	equal(t, "the forgery is still in the pod", n.pod.HasLink(t, "net1"), true)
+	host.Expect(t)
 }

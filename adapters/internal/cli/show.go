@@ -79,7 +79,10 @@ func describeDevice(w io.Writer, n listed) {
 	field(w, "Kind", pairs("", string(n.Kind), "type", n.LinkType))
 	field(w, "Driver", pairs("", n.Driver, "firmware", n.Firmware))
 	field(w, "MAC", pairs("", n.MAC, "permanent", n.PermanentMAC))
-	field(w, "Link", pairs("", n.link(), "mtu", n.MTU, "Mbit/s", n.SpeedMbps))
+	field(w, "Link", pairs("", n.link(), "mtu", n.MTU))
+	if n.SpeedMbps > 0 {
+		field(w, "Speed", fmt.Sprintf("%d Mbit/s", n.SpeedMbps))
+	}
 	field(w, "Addresses", each(n.Addresses, netip.Prefix.String)...)
 	if p := n.PCI; p != nil {
 		field(w, "PCI", pairs("", p.Address, "vendor", p.Vendor, "device", p.Device, "driver", p.Driver, "IOMMU group", p.IOMMUGroup))

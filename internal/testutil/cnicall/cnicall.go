@@ -116,7 +116,8 @@ func (a Attachment) Fails(t testing.TB, verb string, code uint, words ...string)
 func Expect(t testing.TB, failure *types.Error, code uint, words ...string) {
 	t.Helper()
 	if failure == nil {
-		t.Fatal("the call succeeded")
+		t.Error("the call succeeded")
+		return
 	}
 	if failure.Code != code {
 		t.Errorf("code %d, want %d: %v", failure.Code, code, failure)
