@@ -13,12 +13,8 @@ import (
 	"github.com/niclend/niclend/adapters/internal/atomicfile"
 )
 
-// The directories in which Multus looks for a device plugin's files, and keeps
-// those of attachments.
-const (
-	DevicePluginDir = "/var/run/k8s.cni.cncf.io/devinfo/dp"
-	CNIDir          = "/var/run/k8s.cni.cncf.io/devinfo/cni"
-)
+// DevicePluginDir is where Multus looks for a device plugin's files.
+const DevicePluginDir = "/var/run/k8s.cni.cncf.io/devinfo/dp"
 
 // PCI describes a PCI function. Only Address is required.
 type PCI struct {
