@@ -82,7 +82,7 @@ func (c *change) apply(ctx context.Context, old, wanted set) set {
 	if err != nil {
 		c.problems = append(c.problems, next.blame(err))
 		if !unknown {
-			c.problems = append(c.problems, c.route(context.WithoutCancel(ctx), old))
+			c.problems = append(c.problems, c.route(ctx, old))
 		}
 		return old
 	}

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/containerd/nri/pkg/api"
 	"github.com/sirupsen/logrus"
@@ -32,6 +33,7 @@ type node struct {
 	api      *fakeAPI
 	runtime  *nritest.Runtime
 	stateDir string
+	resync   time.Duration // zero keeps the default
 	plugin   *nri.Plugin
 	stop     func()
 }
@@ -52,6 +54,9 @@ func (n *node) launch() {
 		Core: netnsmove.Options{StateDir: n.stateDir, Logger: log},
 	})
 	must(n.t, err)
+	if n.resync > 0 {
+		plugin.SetResync(n.resync)
+	}
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error)
 	go func() { done <- plugin.Run(ctx) }()

@@ -76,6 +76,7 @@ type Plugin struct {
 	source  *source
 	records records
 	core    typedcorev1.EventsGetter
+	resync  time.Duration
 
 	// Run sets these.
 	events  *kube.Events
@@ -96,6 +97,7 @@ func New(opts Options) (*Plugin, error) {
 		node:      opts.NodeName,
 		log:       cmp.Or(opts.Core.Logger, slog.New(slog.DiscardHandler)),
 		records:   records(filepath.Join(cmp.Or(opts.Core.StateDir, netnsmove.DefaultStateDir), "nri")),
+		resync:    resyncEvery,
 		sandboxes: map[string]*sandbox{},
 	}
 	var err error
@@ -135,19 +137,15 @@ func (p *Plugin) Run(ctx context.Context) error {
 		return err
 	}
 	ctx = kube.WithLogger(ctx, p.log)
-	p.events = kube.NewEvents(ctx, p.core, Name, p.node, p.log)
+	lasting, stopEvents := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopEvents()
+	p.events = kube.NewEvents(lasting, p.core, Name, p.node, p.log)
 	p.queue = workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](firstRetry, resyncEvery))
 
 	var running sync.WaitGroup
 	running.Go(func() { p.source.run(ctx) })
 	running.Go(func() { p.conn.Run(ctx) })
-	for range workers {
-		running.Go(func() {
-			if p.source.wait(ctx) {
-				p.work(ctx)
-			}
-		})
-	}
+	running.Go(func() { p.watch(ctx) })
 	<-ctx.Done()
 	p.queue.ShutDown()
 	running.Wait()
@@ -173,6 +171,24 @@ func (p *Plugin) changed(namespace, name string) {
 			p.queue.Add(id)
 		}
 	}
+}
+
+// watch keeps running pods up to date, from when the caches are full and no other
+// process does so. The queue holds all that has happened until then.
+func (p *Plugin) watch(ctx context.Context) {
+	if !p.source.wait(ctx) {
+		return
+	}
+	unlock, err := p.records.lock(ctx, watchLock, firstRetry)
+	if err != nil {
+		return
+	}
+	defer unlock()
+	var running sync.WaitGroup
+	for range workers {
+		running.Go(func() { p.work(ctx) })
+	}
+	running.Wait()
 }
 
 // work brings queued sandboxes up to date until ctx ends.
@@ -206,6 +222,6 @@ func (p *Plugin) schedule(s *sandbox, o outcome) {
 	if o.waiting != nil {
 		p.queue.AddAfter(s.id, pollEvery)
 	} else if o.profiles > 0 {
-		p.queue.AddAfter(s.id, resyncEvery)
+		p.queue.AddAfter(s.id, p.resync)
 	}
 }

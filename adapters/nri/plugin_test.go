@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/nftables"
 
@@ -32,7 +33,7 @@ func tables(t testing.TB, ns *netlab.NS) (n int) {
 }
 
 func (n *node) recordFiles() []string {
-	files, err := filepath.Glob(filepath.Join(n.stateDir, "nri", "*"))
+	files, err := filepath.Glob(filepath.Join(n.stateDir, "nri", "*.json"))
 	must(n.t, err)
 	return files
 }
@@ -300,6 +301,61 @@ func TestLateNIC(t *testing.T) {
 	n.event(failed, `"rail"`)
 	netlab.Eventually(t, func() error { return wiretest.Shut(p.peer, "192.0.2.2:80") })
 	p.ports("-+-")
+}
+
+func TestLostStateComesBack(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	n.resync = 50 * time.Millisecond
+	n.api.put("web", allowing("web", 80)+route("198.18.0.0/24", "192.0.2.1"))
+	n.start()
+	p := n.pod("p", "web", "").run()
+	p.ns.IP(t, "link set net1 down; link set net1 up")
+	must(t, p.ns.Do(func() error {
+		var conn nftables.Conn
+		conn.FlushRuleset()
+		return conn.Flush()
+	}))
+	netlab.Eventually(t, func() error {
+		_, err := p.ns.RouteGet("198.18.0.1", "")
+		return errors.Join(err, wiretest.Shut(p.peer, "192.0.2.2:81"))
+	})
+	p.ports("+--")
+}
+
+func TestTwoInstances(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	spec := func(round int) string {
+		text := allowing("web", 80+round%3) + "routes:\n"
+		for i := range 100 {
+			text += fmt.Sprintf("- {interface: net1, destination: 198.18.%d.%d}\n", round, i)
+		}
+		return text
+	}
+	n.api.put("web", spec(0))
+	n.start()
+	stopOld := n.stop
+	n.start()
+	p := n.pod("p", "web", "").run()
+	for round := 1; round <= 10; round++ {
+		n.api.put("web", spec(round))
+		netlab.Eventually(t, func() error {
+			_, err := p.ns.RouteGet(fmt.Sprintf("198.18.%d.99", round), "")
+			return err
+		})
+	}
+	stopOld()
+	n.api.put("web", spec(13))
+	netlab.Eventually(t, func() error {
+		_, err := p.ns.RouteGet("198.18.13.99", "")
+		return err
+	})
+	netlab.Eventually(t, func() error { return wiretest.Shut(p.peer, "192.0.2.2:80", "192.0.2.2:82") })
+	p.ports("-+-")
+	if n.api.takeEvent(failed) == nil {
+		t.Error("the instances got in each other's way")
+	}
 }
 
 func TestHostIsLeftAlone(t *testing.T) {

@@ -41,12 +41,11 @@ type sandbox struct {
 	settled  atomic.Bool // its last update left nothing to do
 
 	busy     chan struct{} // a lock that a deadline can give up on; guards the rest
-	loaded   bool
 	identity identity
 	netnsID  namespace.ID
 	// applied is in force. It is nil while that is not known.
 	applied  set
-	saved    []byte // the record as last written
+	saved    []byte // the record as last read or written
 	reported string // the last event
 }
 
@@ -86,6 +85,11 @@ func (p *Plugin) update(ctx context.Context, s *sandbox, background bool) outcom
 		return outcome{err: err}
 	}
 	defer s.unlock()
+	unlock, err := p.records.lock(ctx, s.id, 5*time.Millisecond)
+	if err != nil {
+		return outcome{err: err}
+	}
+	defer unlock()
 	if s.stopped.Load() {
 		return outcome{}
 	}
@@ -97,8 +101,8 @@ func (p *Plugin) update(ctx context.Context, s *sandbox, background bool) outcom
 	before := s.applied
 	o := p.configure(ctx, s)
 	o.profiles = len(s.applied)
-	if s.stopped.Load() || errors.Is(ctx.Err(), context.Canceled) && o.err != nil {
-		return o // the pod or the plugin is going away
+	if s.stopped.Load() {
+		return o
 	}
 	if err := p.save(s, s.admitted.Load() || o.err == nil); err != nil && o.profiles > 0 {
 		o.err = errors.Join(o.err, err)
@@ -114,7 +118,7 @@ func (p *Plugin) update(ctx context.Context, s *sandbox, background bool) outcom
 	if changed || o.err != nil {
 		p.metrics.Observe("profiles", start, o.err)
 	}
-	if background || o.err == nil {
+	if o.err == nil || background && !errors.Is(ctx.Err(), context.Canceled) {
 		p.report(s, o, changed)
 	}
 	return o
@@ -138,7 +142,8 @@ func (p *Plugin) configure(ctx context.Context, s *sandbox) outcome {
 	}
 	defer ns.Close()
 	c := change{lender: p.lender, ns: ns, node: nodeAddresses(s.ips), admitted: s.admitted.Load()}
-	s.applied = c.apply(ctx, s.applied, wanted)
+	// A change that has begun is finished, so that no profile is blamed for a deadline.
+	s.applied = c.apply(context.WithoutCancel(ctx), s.applied, wanted)
 	return outcome{waiting: c.waiting, err: errors.Join(c.problems...)}
 }
 
@@ -188,28 +193,20 @@ func nodeAddresses(podIPs []string) (addrs []netip.Addr) {
 	return addrs
 }
 
-// load picks up where an earlier process left off. A record that cannot be used
-// leaves s.applied unknown.
+// load picks up where another process left off. A record that cannot be used
+// leaves s.applied as it is, which after a restart is unknown.
 func (p *Plugin) load(s *sandbox) {
-	if s.loaded {
-		return
-	}
-	s.loaded = true
-	rec, err := p.records.read(s.id)
-	if rec != nil {
-		s.identity = rec.Identity
-		s.admitted.Store(rec.Admitted)
-		applied := set{}
-		for name, spec := range rec.Profiles {
-			applied[name] = parseProfile(name, string(spec))
-			err = errors.Join(err, applied[name].err)
-		}
-		if err == nil {
-			s.applied = applied
+	data, err := p.records.read(s.id)
+	if err == nil && data != nil && !bytes.Equal(data, s.saved) {
+		var rec record
+		var applied set
+		if rec, applied, err = parseRecord(data); err == nil {
+			s.identity, s.applied = rec.Identity, applied
+			s.admitted.Store(s.admitted.Load() || rec.Admitted)
 		}
 	}
-	if err != nil {
-		p.log.Warn("cannot read a pod's last good profiles", "pod", s.pod, "error", err)
+	if s.saved = data; err != nil {
+		p.log.Warn("cannot read a pod's last good profiles", "pod", s.pod, "record", p.records.path(s.id), "error", err)
 	}
 }
 
