@@ -151,10 +151,10 @@ func (s *scope) scanRoutes(family uint8, filter int, sources map[netip.Addr]bool
 }
 
 // relearned reports whether the kernel made the route and will make it again.
-// Subnet and broadcast routes are kept all the same where their order matters.
+// Subnet and broadcast routes are kept all the same, as their order matters.
 func (r Route) relearned() bool {
 	if r.Protocol == unix.RTPROT_KERNEL && r.Type != unix.RTN_UNICAST {
-		return r.Type != unix.RTN_BROADCAST || len(r.Order) == 0
+		return r.Type != unix.RTN_BROADCAST
 	}
 	dst := r.Destination.Addr()
 	return dst.Is6() && (r.Protocol == unix.RTPROT_RA ||
@@ -206,7 +206,9 @@ func (r Route) identical(o Route) bool {
 	return r.sameOptions(o) && r.NexthopID == o.NexthopID && slices.EqualFunc(r.Paths, o.Paths, Path.same)
 }
 
-func (r Route) sameOptions(o Route) bool {
-	return r.Source == o.Source && r.Type == o.Type && r.Protocol == o.Protocol && r.Scope == o.Scope &&
+func (r Route) sameOptions(o Route) bool { return r.Source == o.Source && r.sameTuning(o) }
+
+func (r Route) sameTuning(o Route) bool {
+	return r.Type == o.Type && r.Protocol == o.Protocol && r.Scope == o.Scope &&
 		r.Preference == o.Preference && r.MTU == o.MTU && r.AdvMSS == o.AdvMSS && r.Tuning == o.Tuning && r.Extra == o.Extra
 }

@@ -67,7 +67,16 @@ func (s *scope) routeFix(want *State, r Route, rivals []Route, lead bool) func()
 		how = prependRoute
 	}
 	if i := slices.IndexFunc(rivals, func(live Route) bool { return s.holds(live, r) }); i >= 0 {
-		if _, others := rivals[i].split(s.self); !lead || len(others) > 0 {
+		_, others := rivals[i].split(s.self)
+		// A replaceRoute that was killed halfway leaves both forms of the route.
+		stray := slices.IndexFunc(rivals, func(live Route) bool {
+			return !s.holds(live, r) && s.remnant(live, r) && live.Protocol == r.Protocol && slices.EqualFunc(live.Paths, others, Path.same)
+		})
+		if stray >= 0 && len(r.Order) > 0 && len(rivals) > len(r.Order) {
+			// The kernel may take the whole form instead; the next round then completes the other.
+			return func() error { return s.changeRoute(unix.RTM_DELROUTE, 0, rivals[stray]) }
+		}
+		if !lead || len(others) > 0 {
 			return nil
 		}
 		return func() error {
@@ -77,7 +86,7 @@ func (s *scope) routeFix(want *State, r Route, rivals []Route, lead bool) func()
 			return s.changeRoute(unix.RTM_NEWROUTE, how, rivals[i])
 		}
 	}
-	if i := slices.IndexFunc(rivals, func(live Route) bool { return s.remnant(live, r) }); i >= 0 {
+	if i := s.closest(rivals, r); i >= 0 {
 		whole := rivals[i]
 		own, _ := r.split(s.self)
 		whole.Paths, whole.Source = merge(r.Paths, whole.Paths, own, Path.same), cmp.Or(whole.Source, r.Source)
@@ -113,11 +122,32 @@ func (s *scope) isUp(name string) bool {
 
 // remnant reports whether live is what other links have kept of the route r.
 func (s *scope) remnant(live, r Route) bool {
-	if r.NexthopID != 0 || len(r.Paths) == 0 {
-		return live.NexthopID == r.NexthopID && live.Type == r.Type
+	own, others := r.split(s.self)
+	r.Paths = others
+	return (len(own) == 0 || len(others) > 0) && r.related(live)
+}
+
+// closest returns the index of the remnant of r that is most like it, or -1.
+func (s *scope) closest(rivals []Route, r Route) int {
+	best, top := -1, -1
+	for i, live := range rivals {
+		score := 0
+		for _, p := range live.Paths {
+			if r.hasPath(p) {
+				score += 2
+			}
+		}
+		if r.identical(live) {
+			score += 2
+		}
+		if live.sameTuning(r) {
+			score++
+		}
+		if s.remnant(live, r) && score > top {
+			best, top = i, score
+		}
 	}
-	_, others := r.split(s.self)
-	return slices.ContainsFunc(others, live.hasPath)
+	return best
 }
 
 // holds reports whether live has all that the link contributes to r: its paths

@@ -60,9 +60,10 @@ func (n *Namespace) Rules() ([]Rule, error) {
 	return dump(n.scope(), unix.RTM_GETRULE, header(sizeofRuleHeader, unix.AF_UNSPEC), decodeRule)
 }
 
-// AddRule adds a rule. The error matches syscall.EEXIST if it is there.
+// AddRule adds a rule, even if an equal one is there. The kernel's own test for
+// that is not used, as it takes a narrower rule for an equal one.
 func (n *Namespace) AddRule(r Rule) error {
-	return wrap("add rule", r, n.nl.Do(unix.RTM_NEWRULE, create, r.encode()))
+	return wrap("add rule", r, n.nl.Do(unix.RTM_NEWRULE, unix.NLM_F_CREATE, r.encode()))
 }
 
 // DeleteRule removes the first rule that has all that r has. The error matches

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-
-	"golang.org/x/sys/unix"
 )
 
 // Detach takes the link's paths and addresses out of the IPv4 routes that it
@@ -35,7 +33,7 @@ func (n *Namespace) Detach(state *State) error {
 	}
 	var errs []error
 	for _, r := range shared {
-		i := slices.IndexFunc(live[r.key()], func(l Route) bool { return s.remnant(l, r) })
+		i := s.closest(live[r.key()], r)
 		if i < 0 {
 			continue
 		}
@@ -47,8 +45,10 @@ func (n *Namespace) Detach(state *State) error {
 		if rest.identical(old) {
 			continue
 		}
-		// EEXIST: an equal route is there already, and will do.
-		if err := s.replaceRoute(old, rest, i == 0); err != nil && !errors.Is(err, unix.EEXIST) {
+		// A restore could not tell two equal routes apart.
+		if slices.ContainsFunc(live[r.key()], rest.identical) {
+			errs = append(errs, fmt.Errorf("route %s would become the same as another", old))
+		} else if err := s.replaceRoute(old, rest, i == 0); err != nil {
 			errs = append(errs, fmt.Errorf("detach from route %s: %w", old, err))
 		}
 	}
@@ -66,16 +66,24 @@ func (s *State) Inherit(away *State) {
 			if slices.Contains(whole.Order, r.via()) {
 				r.Order = merge(whole.Order, r.Order, whole.Order, func(a, b string) bool { return a == b })
 			}
-			if r.NexthopID != whole.NexthopID || r.NexthopID == 0 && !slices.ContainsFunc(r.Paths, whole.hasPath) {
+			if !r.related(whole) {
 				continue
 			}
-			if !r.Source.IsValid() && hasAddress(away.Addresses, whole.Source) {
+			if !r.Source.IsValid() && hasAddress(away.Addresses, whole.Source) && r.sameTuning(whole) {
 				r.Source = whole.Source
 			}
 			if len(r.Paths) == 1 && len(whole.Paths) > 1 {
 				r.Paths[0].Weight = whole.Paths[slices.IndexFunc(whole.Paths, r.Paths[0].same)].Weight
 			}
 			r.Paths = merge(whole.Paths, r.Paths, whole.Paths, Path.same)
+		}
+	}
+	// A route that left with the other link may need this one's address when it is back.
+	ours := routesByKey(s.Routes)
+	for _, r := range away.Routes {
+		if hasAddress(s.Addresses, r.Source) && !slices.ContainsFunc(ours[r.key()], r.related) {
+			r.Order = nil
+			s.Routes = append(s.Routes, r)
 		}
 	}
 	for i := range s.Nexthops {
@@ -87,22 +95,33 @@ func (s *State) Inherit(away *State) {
 	}
 }
 
+// related reports whether two routes of one key are forms of the same route.
+func (r Route) related(o Route) bool {
+	if len(r.Paths) == 0 {
+		return len(o.Paths) == 0 && r.NexthopID == o.NexthopID && r.Type == o.Type
+	}
+	return slices.ContainsFunc(r.Paths, o.hasPath)
+}
+
 // merge returns have with the items of add that it lacks. Those that order knows
-// come first, as it has them.
-func merge[T any](order, have, add []T, same func(a, b T) bool) []T {
-	index := func(list []T, v T) int { return slices.IndexFunc(list, func(w T) bool { return same(v, w) }) }
-	all := slices.Clone(have)
-	for _, v := range add {
-		if index(all, v) < 0 {
-			all = append(all, v)
+// come first, as it has them. An item can be in a list twice, as a path can.
+func merge[T any](order, have, add []T, same func(a, b T) bool) (all []T) {
+	have, add = slices.Clone(have), slices.Clone(add)
+	take := func(list *[]T, like T) (v T, ok bool) {
+		i := slices.IndexFunc(*list, func(w T) bool { return same(like, w) })
+		if ok = i >= 0; ok {
+			v = (*list)[i]
+			*list = slices.Delete(*list, i, i+1)
+		}
+		return v, ok
+	}
+	for _, v := range slices.Concat(order, have, add) {
+		kept, had := take(&have, v)
+		if added, ok := take(&add, v); had {
+			all = append(all, kept)
+		} else if ok {
+			all = append(all, added)
 		}
 	}
-	rank := func(v T) int {
-		if i := index(order, v); i >= 0 {
-			return i
-		}
-		return len(order)
-	}
-	slices.SortStableFunc(all, func(a, b T) int { return rank(a) - rank(b) })
 	return all
 }

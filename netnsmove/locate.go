@@ -139,6 +139,7 @@ func (c *call) locate(ctx context.Context, r *record, quick bool) (w whereabouts
 	if err = c.lookAtHome(ctx, r, &w); err != nil || w.at != nil || r.Link.Physical && (quick || w.gone) || r.Phase == PhaseReserved {
 		return w, err
 	}
+	c.home.nl.AwaitMoves()
 	for handle := range namespace.All() {
 		p, err := newPlace(handle)
 		if err != nil {
@@ -160,6 +161,7 @@ func (c *call) locate(ctx context.Context, r *record, quick bool) (w whereabouts
 			p.close()
 		}
 	}
+	c.home.nl.AwaitMoves()
 	err = c.lookAtHome(ctx, r, &w) // it may have arrived meanwhile
 	return w, err
 }

@@ -248,15 +248,6 @@ func (p *plan) apply(pod *place, link string) error {
 	return addRules(pod, rules)
 }
 
-func addRules(pod *place, rules []ipstate.Rule) error {
-	for _, r := range rules {
-		if err := pod.ip.AddRule(r); err != nil && !errors.Is(err, unix.EEXIST) {
-			return err
-		}
-	}
-	return nil
-}
-
 // describe returns the plan as callers see it.
 func (p *plan) describe() Interface {
 	link := p.state.Link

@@ -192,7 +192,8 @@ func (c *call) returnLink(r *record, w whereabouts) error {
 	if err != nil {
 		return err
 	}
-	if len(want.Addresses) > 0 {
+	// Announcing borrows two sysctls, which only a full state could mend after a crash.
+	if len(want.Addresses) > 0 && len(want.Sysctls) > 0 {
 		if err := c.home.ip.Announce(want.Link.Name); err != nil {
 			return err
 		}

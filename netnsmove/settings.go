@@ -6,8 +6,8 @@ import (
 	"maps"
 	"math"
 	"net/netip"
-	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -182,19 +182,19 @@ func (c *checker) sysctls(sysctls map[string]string) map[string]string {
 	if len(sysctls) == 0 || !c.fits("sysctls", len(sysctls)) {
 		return parsed
 	}
-	keyForm := regexp.MustCompile(`^(?:net\.)?(ipv[46]\.(?:conf|neigh)\.)(?:IFNAME\.)?([a-z0-9_]{1,64})$`)
-	valueForm := regexp.MustCompile(`^(?:0|-?[1-9][0-9]{0,9})$`)
 	for _, key := range slices.Sorted(maps.Keys(sysctls)) {
-		value := strings.TrimSpace(sysctls[key])
-		switch parts := keyForm.FindStringSubmatch(strings.TrimSpace(key)); {
-		case parts == nil:
+		short := strings.Replace(strings.TrimPrefix(strings.TrimSpace(key), "net."), ".IFNAME.", ".", 1)
+		number, err := strconv.ParseInt(strings.TrimSpace(sysctls[key]), 10, 64)
+		switch parts := strings.Split(short, "."); {
+		case len(parts) != 3 || parts[0] != "ipv4" && parts[0] != "ipv6" || parts[1] != "conf" && parts[1] != "neigh" ||
+			parts[2] == "" || strings.Trim(parts[2], "abcdefghijklmnopqrstuvwxyz0123456789_") != "":
 			c.fail("sysctls", key, "not one of the interface's own sysctls, like ipv4.conf.arp_ignore or net.ipv6.conf.IFNAME.accept_ra")
-		case !valueForm.MatchString(value):
-			c.fail("sysctls."+key, value, "must be a whole number in decimal")
-		case parsed[parts[1]+parts[2]] != "":
+		case err != nil:
+			c.fail("sysctls."+key, sysctls[key], "must be a whole number in decimal")
+		case parsed[short] != "":
 			c.fail("sysctls", key, "is given twice")
 		default:
-			parsed[parts[1]+parts[2]] = value
+			parsed[short] = strconv.FormatInt(number, 10)
 		}
 	}
 	return parsed

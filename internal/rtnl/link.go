@@ -3,6 +3,7 @@ package rtnl
 import (
 	"bytes"
 	"errors"
+	"math"
 	"net"
 
 	"golang.org/x/sys/unix"
@@ -131,6 +132,11 @@ func (c *Conn) SetLink(index int, attrs Attrs) error {
 func (c *Conn) SetFlags(index int, flags, change uint32) error {
 	return c.Do(unix.RTM_SETLINK, 0, LinkHeader(index, flags, change))
 }
+
+// AwaitMoves returns when any move of a link that is under way has ended. For its
+// length a link is listed in no namespace, and listing does not wait for it; a
+// change does, even to a link that does not exist.
+func (c *Conn) AwaitMoves() { _ = c.SetLink(math.MaxInt32, nil) }
 
 // DeleteLink destroys a virtual link.
 func (c *Conn) DeleteLink(index int) error { return c.Do(unix.RTM_DELLINK, 0, LinkHeader(index, 0, 0)) }

@@ -1,0 +1,117 @@
+package netnsmove_test
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"testing"
+
+	"github.com/niclend/niclend/internal/testutil/netlab"
+)
+
+var (
+	firstSeed = flag.Uint64("seed", 1, "first seed of TestRandomStates")
+	seeds     = flag.Uint64("seeds", 60, "number of seeds of TestRandomStates")
+)
+
+// dice writes random commands. In a template, {a|b} picks one and {N} is a number below 200.
+type dice struct{ *rand.Rand }
+
+func (d dice) fill(template string) string {
+	for {
+		end := strings.IndexByte(template, '}')
+		if end < 0 {
+			return template
+		}
+		start := strings.LastIndexByte(template[:end], '{')
+		options := strings.Split(template[start+1:end], "|")
+		pick := options[d.IntN(len(options))]
+		if pick == "N" {
+			pick = fmt.Sprint(20 + d.IntN(180))
+		}
+		template = template[:start] + pick + template[end+1:]
+	}
+}
+
+// run tries count commands, and returns how many the kernel took.
+func (d dice) run(t *testing.T, ns *netlab.NS, count int, templates []string, links ...string) (taken int) {
+	for range count {
+		link := links[d.IntN(len(links))]
+		command := strings.NewReplacer("DEV", link, "#", link[3:]).Replace(d.fill(templates[d.IntN(len(templates))]))
+		if ns.TryIP(command) == nil {
+			t.Log(command)
+			taken++
+		}
+	}
+	return taken
+}
+
+func TestRandomStates(t *testing.T) {
+	settings := []string{
+		"link set DEV {mtu 1{400|500}|mtu 9000|txqueuelen {N}|group {N}|promisc on|allmulticast on|alias a{N}|gso_max_size {N}00}",
+		"link property add dev DEV altname {alt{N}|eth0|net1}",
+		"ethtool DEV {tso|gso|gro|sg|rx} {on|off}",
+		"sysctl ipv4/conf/DEV/{rp_filter|arp_ignore|proxy_arp|accept_local|forwarding|arp_notify}={0|1}",
+		"sysctl ipv6/{conf/DEV/hop_limit|neigh/DEV/gc_stale_time}={N}",
+		"qdisc replace dev DEV root handle {1|2}: {pfifo limit {N}|htb|tbf rate 1mbit burst 32000 limit 64000}",
+		"addr add 198.19.{#|9}.{N}/{24|25|32} dev DEV {brd +|} {|noprefixroute|metric {N}|label DEV:x|valid_lft 9000 preferred_lft 8000}",
+		"addr add 2001:db8:#::{N}/{64|128} dev DEV {|nodad|noprefixroute|metric {N}|preferred_lft 0}",
+		"neigh add {198.19.#.|2001:db8:#::}{N} lladdr 02:00:00:00:00:77 dev DEV nud permanent",
+		"neigh add proxy 198.19.#.{N} dev DEV",
+		"maddr add 01:00:5e:00:01:0{1|2} dev DEV",
+	}
+	const (
+		where = " {|table 100|table 70000} {|metric 5} {|proto static}"
+		path  = " nexthop via {198.19.0.1 dev nic0|198.19.1.1 dev nic1|198.19.2.1 dev nic2|203.0.113.1} weight {1|2|9}"
+		path6 = " nexthop via fe80::{N} dev {nic0|nic1|nic2|mgmt0} weight {1|2}"
+	)
+	routing := []string{
+		"route {add|append|prepend} {198.18.{1|2|3}.0/24|default} {via 198.19.#.{1|2}|} dev DEV {|src 198.19.{0|1|2}.10} {|mtu 1300|initcwnd 9}" + where,
+		"route add 198.18.{N}.0/24 via 203.0.113.1 src 198.19.#.10" + where,
+		"route add 198.18.{N}.0/24 {|src 198.19.#.10}" + where + path + path + "{|" + path + "}",
+		"route add 2001:db8:f{N}::/48 {via fe80::1|} dev DEV {|pref high|expires 9000|mtu 1300}" + where,
+		"route add 2001:db8:e{N}::/48" + where + path6 + path6,
+		"nexthop add id 1# via 198.19.#.1 dev DEV",
+		"nexthop add id 2{0|1} group {10|11}/{11,4|12}",
+		"route add 198.18.{N}.0/24 nhid {1#|20|21}" + where,
+		"rule add {from 198.19.#.10|oif DEV|to 198.19.#.0/24} table {100|70000} pref {N}",
+	}
+	meddling := append([]string{
+		"link set DEV {down|up|arp off|address 02:00:00:00:01:0#|mtu 1000|multicast off}", "addr flush dev DEV",
+		"link set DEV down; link set DEV name {nic0|nic1|mgmt0|x{N}}", "link add link DEV name mv{N} type macvlan",
+	}, settings...)
+
+	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			t.Parallel()
+			d, n := dice{rand.New(rand.NewPCG(seed, 0))}, newNode(t)
+			n.Host.IP(t, "addr add 198.19.0.10/24 dev nic0")
+			n.NIC("nic1", "198.19.1.10/24", "")
+			n.NIC("nic2", "198.19.2.10/24", "")
+			nics := []string{"nic0", "nic1", "nic2"}
+			if taken := d.run(t, n.Host, 15, settings, nics...) + d.run(t, n.Host, 30, routing, nics...); taken < 20 {
+				t.Fatalf("the kernel took only %d commands", taken)
+			}
+			restored := n.remember()
+			// NICs go out and come back in any order, each to a pod of its own.
+			out := map[string]bool{}
+			for i := 0; i < 8 || len(out) > 0; i++ {
+				name := nics[d.IntN(len(nics))]
+				req := n.request(name)
+				if out[name] {
+					t.Log("return", name)
+					n.giveBack(req.Owner)
+					delete(out, name)
+				} else if i < 8 {
+					t.Log("lend", name)
+					pod := n.Pod()
+					req.Netns, req.AllowProtected, out[name] = pod.Path, true, true
+					n.lend(req)
+					d.run(t, pod, 6, meddling, req.Config.Name)
+				}
+			}
+			restored()
+		})
+	}
+}

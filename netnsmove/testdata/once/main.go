@@ -1,0 +1,33 @@
+// Command once makes one call of a Lender, so that a test can kill it midway.
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"log"
+	"os"
+
+	"github.com/niclend/niclend/netnsmove"
+)
+
+func main() {
+	var req netnsmove.Request
+	if err := json.NewDecoder(os.Stdin).Decode(&req); err != nil {
+		log.Fatal(err)
+	}
+	lender, err := netnsmove.New(netnsmove.Options{StateDir: os.Args[2]})
+	if err != nil {
+		log.Fatal(err)
+	}
+	switch ctx := context.Background(); os.Args[1] {
+	case "lend":
+		_, err = lender.Lend(ctx, req)
+	case "reserve":
+		_, err = lender.Reserve(ctx, req)
+	default:
+		err = lender.Return(ctx, req.Owner)
+	}
+	if err != nil {
+		log.Fatal(err)
+	}
+}
