@@ -75,21 +75,24 @@ func (inv Inventory) follow(ctx context.Context, events <-chan struct{}, report 
 	var last []Entry
 	var due <-chan time.Time
 	var failure string
+	var latest survey
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-events:
+			latest = survey{}
 		case <-due:
 		}
-		seen, lent, err := inv.look(ctx)
-		if err != nil {
+		var err error
+		if latest, err = inv.survey(ctx, latest); err != nil {
 			if ctx.Err() == nil && err.Error() != failure {
 				log.Warn("cannot list NICs; will keep trying", "error", err)
 			}
 			failure, due = err.Error(), time.After(retryPause)
 			continue
 		}
+		seen, lent := inv.sightings(ctx, latest)
 		entries, wait := t.update(seen, time.Now())
 		if interval := cmp.Or(inv.Interval, DefaultInterval); lent && (wait == 0 || interval < wait) {
 			wait = interval
@@ -107,35 +110,54 @@ func (inv Inventory) follow(ctx context.Context, events <-chan struct{}, report 
 // Look returns what Run would first report with no grace period, and the NICs
 // that are selected but not offered, with the reason as their Fault.
 func (inv Inventory) Look(ctx context.Context) (offered, withheld []Entry, err error) {
-	seen, _, err := inv.look(ctx)
+	now, err := inv.survey(ctx, survey{})
 	if err != nil {
 		return nil, nil, err
 	}
+	seen, _ := inv.sightings(ctx, now)
 	t := tracker{config: inv.Config, log: slog.New(slog.DiscardHandler)}
 	offered, _ = t.update(seen, time.Now())
 	return offered, t.withheld, nil
 }
 
-// look reads the records before and after the links. A record is written before
-// a NIC leaves and removed after it is whole again, so a NIC caught in between
-// is in one of the two readings.
-func (inv Inventory) look(ctx context.Context) (seen map[string]sighting, lent bool, err error) {
-	before, errBefore := inv.Lender.Loans(ctx)
-	devices, errList := nic.List(ctx, inv.Host)
-	after, errAfter := inv.Lender.Loans(ctx)
-	if err := cmp.Or(errBefore, errList, errAfter); err != nil {
-		return nil, false, err
+// survey is the host's NICs between two readings of the records. A record is
+// written before a NIC leaves and removed after it is whole again, so a NIC
+// caught in between is in one of the readings.
+type survey struct {
+	before, after []netnsmove.Loan
+	devices       []nic.Device
+}
+
+// survey returns last, which no kernel event has outdated, if the records are
+// still the same. That spares the drivers a round of questions at each interval.
+func (inv Inventory) survey(ctx context.Context, last survey) (s survey, err error) {
+	if s.before, err = inv.Lender.Loans(ctx); err != nil {
+		return survey{}, err
 	}
+	if last.devices != nil && reflect.DeepEqual(s.before, last.before) && reflect.DeepEqual(s.before, last.after) {
+		return last, nil
+	}
+	if s.devices, err = nic.List(ctx, inv.Host); err != nil {
+		return survey{}, err
+	}
+	if s.after, err = inv.Lender.Loans(ctx); err != nil {
+		return survey{}, err
+	}
+	return s, nil
+}
+
+// sightings merges a survey into one view of each NIC, looking into the pods.
+func (inv Inventory) sightings(ctx context.Context, from survey) (seen map[string]sighting, lent bool) {
 	seen = map[string]sighting{}
-	for _, d := range devices {
+	for _, d := range from.devices {
 		seen[d.ID] = onHost(d)
 	}
-	for _, loan := range before {
+	for _, loan := range from.before {
 		if moves(loan) {
 			seen[loan.Device.ID], lent = sighting{device: loan.Device, recorded: true, moving: true}, true
 		}
 	}
-	for _, loan := range after {
+	for _, loan := range from.after {
 		if loan.Phase == netnsmove.PhaseDamaged {
 			if s, ok := seen[loan.ID]; ok && !s.elsewhere {
 				s.fault = "its loan record is damaged"
@@ -146,7 +168,7 @@ func (inv Inventory) look(ctx context.Context) (seen map[string]sighting, lent b
 			seen[loan.Device.ID], lent = inv.onLoan(ctx, loan), true
 		}
 	}
-	return seen, lent, nil
+	return seen, lent
 }
 
 // moves reports whether a loan takes its NIC's link from the host.

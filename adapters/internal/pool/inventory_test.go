@@ -2,8 +2,10 @@ package pool_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -197,4 +199,23 @@ func TestCardWithAllPortsLentIsNotOneMoreNIC(t *testing.T) {
 	lend(t, inv, pod, "rail0")
 	lend(t, inv, pod, "rail1")
 	follow(t, inv).wait(t, "rail0 [192.0.2.2/24]; rail1 [198.51.100.2/24]")
+}
+
+func TestDamagedRecordAffectsOneNIC(t *testing.T) {
+	_, inv := newNode(t, "selectors: {names: 'rail*'}")
+	dir := t.TempDir()
+	var err error
+	if inv.Lender, err = netnsmove.New(netnsmove.Options{StateDir: dir, Host: inv.Host}); err != nil {
+		t.Fatal(err)
+	}
+	record := dir + "/loans/rail0.json"
+	if err := errors.Join(os.Mkdir(dir+"/loans", 0o700), os.WriteFile(record, []byte("{"), 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	seen := follow(t, inv)
+	seen.wait(t, bothRails+" its loan record is damaged")
+	if err := inv.Lender.Forget(t.Context(), "rail0"); err != nil {
+		t.Fatal(err)
+	}
+	seen.wait(t, bothRails)
 }

@@ -146,9 +146,9 @@ func (t *tracker) logChange(old, now Entry) {
 	if old.Pool != now.Pool {
 		t.log.Info("offering a NIC", args...)
 	}
-	switch {
-	case now.Fault == old.Fault:
-	case now.Fault == "":
+	switch now.Fault {
+	case old.Fault:
+	case "":
 		t.log.Info("NIC is healthy again", args...)
 	default:
 		t.log.Warn("NIC is unhealthy", append(args, "reason", now.Fault)...)
