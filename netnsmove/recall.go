@@ -6,38 +6,38 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 
-	"github.com/niclend/niclend/internal/namespace"
-	"github.com/niclend/niclend/internal/rtnl"
 	"github.com/niclend/niclend/ipstate"
 	"github.com/niclend/niclend/nic"
 )
 
-// ForeignLoan is what is known of a NIC that another program lent. Such programs
-// keep the host's name for it in the link's alias.
+// ForeignLoan is what is known of a NIC that another program lent.
 type ForeignLoan struct {
 	// Owner is recorded while the return lasts, so that Return can finish it.
 	Owner Owner
-	// Netns may be empty or gone; then only a NIC that has come home is found.
+	// Netns and Name say where the link is now. An empty Netns is the host's, for
+	// a NIC that the kernel has sent home.
 	Netns string
-	// Device may be empty, if Netns and PodName are given.
-	Device  nic.Selector
-	PodName string
-	// HostName is the name to restore. Empty takes the alias.
-	HostName string
-	// Addresses and Up are the state to restore.
+	Name  string
+	// HostName, Addresses and Up are what the host is to have again.
+	HostName  string
 	Addresses []netip.Prefix
 	Up        bool
 }
 
-// Recall returns a NIC that another program lent, with as much as is known of it.
-// It takes only a link that shows signs of being on such a loan; if there is
-// none the error matches nic.ErrNotFound. It is as safe from crashes as Return.
+// Recall returns a NIC that another program lent, with as much as is known of it,
+// and is as safe from crashes as Return. The caller must make sure that the link
+// is that NIC and not one of the pod's own. The error matches nic.ErrNotFound if
+// there is no such link, and ErrBusy if it has a record.
 func (l *Lender) Recall(ctx context.Context, loan ForeignLoan) error {
 	var check checker
 	check.owner("owner", loan.Owner)
-	loan.HostName = check.linkName("hostName", loan.HostName)
+	if loan.HostName = check.linkName("hostName", loan.HostName); loan.HostName == "" {
+		check.fail("hostName", "", "is required")
+	}
+	for _, prefix := range loan.Addresses {
+		check.address("addresses", prefix.String())
+	}
 	if err := check.err(); err != nil {
 		return err
 	}
@@ -77,29 +77,22 @@ func (l *Lender) Recall(ctx context.Context, loan ForeignLoan) error {
 func (c *call) adopt(ctx context.Context, loan ForeignLoan) (*record, error) {
 	r := &record{HostNetnsID: c.home.id, Loan: Loan{Owner: loan.Owner}}
 	r.enter(PhaseReturning)
-	at := c.home
-	var link rtnl.Link
-	found := false
-	if handle, err := namespace.Open(loan.Netns); err == nil {
-		pod, err := newPlace(handle)
+	at, name := c.home, loan.HostName
+	if loan.Netns != "" {
+		pod, err := c.openPod(loan.Netns)
 		if err != nil {
 			return nil, err
 		}
 		defer pod.close()
-		if link, found = c.foreignInPod(ctx, pod, loan); found {
-			at, r.Netns, r.NetnsID = pod, lastingPath(loan.Netns), pod.id
-		}
+		at, r.Netns, r.NetnsID = pod, lastingPath(loan.Netns), pod.id
 	}
-	if !found {
-		link, found = c.foreignAtHome(ctx, loan)
-	}
-	name := cmp.Or(loan.HostName, link.Alias)
-	if !found || !validLinkName(name) {
-		return nil, fmt.Errorf("%w: no NIC that another program lent to %s", nic.ErrNotFound, loan.Owner)
-	}
-	device, err := nic.Find(ctx, nic.Selector{Name: link.Name}, c.nicOptions(at))
+	device, err := nic.Find(ctx, nic.Selector{Name: loan.Name}, c.nicOptions(at))
 	if err != nil {
 		return nil, err
+	}
+	link, err := at.nl.LinkByIndex(device.Index)
+	if err != nil {
+		return nil, fmt.Errorf("%w: link %s: %w", nic.ErrNotFound, loan.Name, err)
 	}
 	live, err := at.ip.Capture(link.Name)
 	if err != nil {
@@ -120,47 +113,4 @@ func (c *call) adopt(ctx context.Context, loan ForeignLoan) (*record, error) {
 		r.Link.HostIndex, r.Link.PodIndex = 0, link.Index
 	}
 	return r, nil
-}
-
-// foreignInPod goes by hardware where it can. A name alone is no proof, as it
-// may be that of the pod's own interface, so the alias has to agree.
-func (c *call) foreignInPod(ctx context.Context, pod *place, loan ForeignLoan) (rtnl.Link, bool) {
-	if pod.id == c.home.id {
-		return rtnl.Link{}, false
-	}
-	wanted := cmp.Or(loan.HostName, strings.TrimSpace(loan.Device.Name))
-	if d, err := nic.Find(ctx, loan.Device, c.nicOptions(pod)); err == nil && d.Index != 0 {
-		if link, err := pod.nl.LinkByIndex(d.Index); err == nil && link.BusDevice != "" && loan.Device.Name != link.Name {
-			return link, true
-		}
-	}
-	for _, name := range []string{loan.PodName, loan.HostName} {
-		link, err := pod.nl.LinkByName(name)
-		if err == nil && link.Alias != "" && (wanted == "" || link.Alias == wanted || slices.Contains(link.AltNames, wanted)) {
-			return link, true
-		}
-	}
-	return rtnl.Link{}, false
-}
-
-// foreignAtHome finds a NIC that the kernel sent home: down, and under its pod
-// name or as devN. With a host name on record, any link of the device will do.
-func (c *call) foreignAtHome(ctx context.Context, loan ForeignLoan) (rtnl.Link, bool) {
-	sentHome := func(link rtnl.Link) bool {
-		return !link.Up() && link.Alias != "" && (link.Name == loan.PodName ||
-			strings.HasPrefix(link.Name, "dev") && strings.Trim(link.Name[3:], "0123456789") == "")
-	}
-	if d, err := nic.Find(ctx, loan.Device, c.nicOptions(c.home)); err == nil && d.Index != 0 {
-		link, err := c.home.nl.LinkByIndex(d.Index)
-		return link, err == nil && (loan.HostName != "" || sentHome(link))
-	}
-	wanted := cmp.Or(loan.HostName, strings.TrimSpace(loan.Device.Name))
-	if wanted == "" {
-		return rtnl.Link{}, false
-	}
-	links, _ := c.home.nl.Links()
-	if i := slices.IndexFunc(links, func(link rtnl.Link) bool { return link.Alias == wanted && sentHome(link) }); i >= 0 {
-		return links[i], true
-	}
-	return rtnl.Link{}, false
 }

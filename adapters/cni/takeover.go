@@ -40,7 +40,7 @@ func (c *call) takeOver(ctx context.Context, hadRecord bool) error {
 			} else if link == nil || c.isOnHost(ctx, device) {
 				return c.recallListed(ctx, device)
 			}
-			return c.recall(ctx, netnsmove.ForeignLoan{Netns: c.env.get(envNetns), PodName: link.Name, HostName: link.Alias}, entry)
+			return c.recall(ctx, netnsmove.ForeignLoan{Netns: c.env.get(envNetns), Name: link.Name, HostName: link.Alias}, entry)
 		}
 	}
 	if err := c.recallListed(ctx, device); err != nil {
@@ -136,7 +136,7 @@ func (c *call) recallListed(ctx context.Context, device nic.Selector) error {
 		c.drop(entry)
 		return nil
 	}
-	return c.recall(ctx, netnsmove.ForeignLoan{Device: nic.Selector{Name: found.Name}}, entry)
+	return c.recall(ctx, netnsmove.ForeignLoan{Name: found.Name}, entry)
 }
 
 // recallAliased renames a NIC that the kernel sent home from host-device's pod:
@@ -156,7 +156,7 @@ func (c *call) recallAliased(ctx context.Context, device nic.Selector) error {
 		// Hosts have names like eth0 too, and there an alias is the administrator's.
 		misnamed := link.Name == c.env.get(envIfName) && !strings.HasPrefix(link.Name, "eth") || strings.TrimRight(link.Name, "0123456789") == "dev"
 		if misnamed && !link.Up() && isLinkName(link.Alias) && link.Alias != link.Name && c.isDevice(ctx, device, "", link) {
-			return c.recall(ctx, netnsmove.ForeignLoan{Device: nic.Selector{Name: link.Name}, HostName: link.Alias}, nil)
+			return c.recall(ctx, netnsmove.ForeignLoan{Name: link.Name, HostName: link.Alias}, nil)
 		}
 	}
 	return err

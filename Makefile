@@ -1,0 +1,50 @@
+CACHE := $(or $(NICLEND_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/niclend)
+# The race detector needs a C compiler.
+RACE := $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
+
+.PHONY: help build test test-plugins vet lint bench fuzz
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9.-]+:.*## / {printf "%-20s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+build: ## Build the five programs into bin/
+	CGO_ENABLED=0 go build -o bin/ ./adapters/cmd/...
+
+test: ## Run the tests against the real kernel, in throw-away namespaces
+	@$(if $(RACE),,echo 'no C compiler: running without the race detector' >&2)
+	go mod download
+	go test $(RACE) -timeout=20m $(TESTFLAGS) ./...
+
+include internal/testutil/labs/labs.mk
+include internal/testutil/labs/demo.mk
+include adapters/nri/generate.mk
+-include adapters/deploy/deploy.mk
+
+test-plugins: ## Run the CNI plugin with upstream sbr, tuning, host-device and IPAM
+	$(LAB_GO) test $(TESTFLAGS) ./cnitest
+
+vet: ## Run go vet on both modules
+	CGO_ENABLED=0 go vet ./...
+	$(LAB_GO) vet ./...
+
+GOLANGCI_LINT_VERSION := v2.15.0
+GOLANGCI_LINT := $(CACHE)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
+
+$(GOLANGCI_LINT):
+	CGO_ENABLED=0 GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+
+lint: $(GOLANGCI_LINT) ## Run golangci-lint on both modules, tests too
+	CGO_ENABLED=0 $(GOLANGCI_LINT) run ./...
+	cd $(LABS) && CGO_ENABLED=0 $(GOLANGCI_LINT) run ./...
+
+bench: ## Run the benchmarks
+	CGO_ENABLED=0 go test -p=1 -run='^$$' -bench=. ./...
+
+FUZZTIME := 20s
+
+fuzz: ## Run each fuzz target for FUZZTIME
+	@set -e; for pkg in $$(go list ./...); do \
+		for target in $$(go test -list='^Fuzz' $$pkg | grep '^Fuzz'); do \
+			go test -run='^$$' -fuzz="^$$target$$" -fuzztime=$(FUZZTIME) $$pkg; \
+		done; \
+	done

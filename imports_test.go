@@ -1,0 +1,28 @@
+package niclend_test
+
+import (
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+)
+
+func TestCoreImports(t *testing.T) {
+	const module = "github.com/niclend/niclend/"
+	shared := []string{module + "internal/", "golang.org/x/sys/", "github.com/vishvananda/netlink", "github.com/vishvananda/netns"}
+	// Each core package may use those before it.
+	core := []string{module + "nic", module + "ipstate", module + "netnsmove"}
+	for i, pkg := range core {
+		out, err := exec.Command("go", "list", "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}", pkg).Output()
+		deps := strings.Fields(string(out))
+		if err != nil || !slices.Contains(deps, pkg) {
+			t.Fatalf("go list %s: %v: %s", pkg, err, out)
+		}
+		for _, dep := range deps {
+			allowed := slices.ContainsFunc(shared, func(prefix string) bool { return strings.HasPrefix(dep, prefix) })
+			if !allowed && !slices.Contains(core[:i+1], dep) || strings.Contains(dep, "/testutil") {
+				t.Errorf("%s depends on %s", pkg, dep)
+			}
+		}
+	}
+}

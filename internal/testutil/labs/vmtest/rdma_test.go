@@ -1,0 +1,96 @@
+package vmtest
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/niclend/niclend/internal/testutil/killer"
+	"github.com/niclend/niclend/internal/testutil/labs/vm"
+	"github.com/niclend/niclend/internal/testutil/netlab"
+	"github.com/niclend/niclend/netnsmove"
+)
+
+// expectRDMA compares a loan's report with the pod's own sysfs.
+func (r *rig) expectRDMA(got *netnsmove.RDMA, name string, exclusive bool) {
+	r.t.Helper()
+	if got == nil || got.Name != name || got.Exclusive != exclusive {
+		r.t.Fatalf("RDMA: %s", show(got))
+	}
+	sysfs := func(command string) string {
+		return strings.TrimSpace(r.in(r.pod, "unshare -m sh -ec 'mount -t sysfs sysfs /sys; "+command+"'"))
+	}
+	where := guest.Run
+	if exclusive {
+		where = func(_ testing.TB, command string) string { return sysfs(command) }
+	}
+	uverbs := strings.TrimSpace(where(r.t, "ls /sys/bus/pci/devices/"+r.nic.PCI+"/infiniband_verbs"))
+	if !slices.Contains(got.CharDevices, "/dev/infiniband/"+uverbs) {
+		r.t.Errorf("character devices %v lack %s", got.CharDevices, uverbs)
+	}
+	i := slices.IndexFunc(got.GIDs, func(g netnsmove.GID) bool { return g.Address.String() == "192.0.2.10" && g.Type == "RoCE v2" })
+	if i < 0 || !strings.HasSuffix(sysfs(fmt.Sprintf("cat /sys/class/infiniband/%s/ports/1/gids/%d", name, got.GIDs[i].Index)), "ffff:c000:020a") {
+		r.t.Errorf("GIDs: %s", show(got.GIDs))
+	}
+}
+
+func TestSharedRDMA(t *testing.T) {
+	r := newRig(t, vm.E1000e)
+	name := guest.StubRDMA(t, r.nic)[0]
+	restored := r.remember()
+	r.expectRDMA(r.lend(r.request()).RDMA, name, false)
+	if devices := guest.Run(t, "rdma dev"); !strings.Contains(devices, name) {
+		t.Errorf("the host has lost the device: %s", devices)
+	}
+	r.giveBack()
+	restored()
+}
+
+func TestAloneExclusiveRDMA(t *testing.T) {
+	guest.ExclusiveRDMA(t)
+	other := guest.Use(t, "nic5")
+	r := newRig(t, vm.E1000e)
+	name := guest.StubRDMA(t, other, r.nic)[1]
+	guest.Bind(t, other, "") // frees uverbs0, so that the move renumbers the NIC's
+	restored := r.remember()
+	onHost := func() bool { return strings.Contains(guest.Run(t, "rdma dev"), name) }
+
+	before, loan := r.find().RDMA, r.lend(r.request())
+	if r.expectRDMA(loan.RDMA, name, true); onHost() || slices.Contains(loan.RDMA.CharDevices, before.CharDevices[0].Path) {
+		t.Errorf("on the host: %t; was %s, is %s", onHost(), show(before), show(loan.RDMA))
+	}
+	r.in(r.pod, "rdma dev set "+name+" name mine")
+	r.giveBack()
+	restored()
+
+	t.Log("the namespace dies")
+	r.cni("niclend-cni", "ADD", "")
+	r.in(r.pod, "rdma dev set "+name+" name mine")
+	must(t, r.pod.Delete())
+	r.cni("niclend-cni", "DEL", "")
+	restored()
+
+	for _, verb := range []string{"ADD", "DEL"} {
+		t.Log("killed between the two moves of", verb)
+		r.pod = netlab.NewNS(t)
+		if verb == "DEL" {
+			r.cni("niclend-cni", "ADD", "")
+		}
+		const rdmaSet = 5<<10 | 2 // RDMA_NL_NLDEV, RDMA_NLDEV_CMD_SET
+		movesRDMA, moved := killer.Sends(unix.NETLINK_RDMA, rdmaSet), false
+		env, stdin := r.cniCall("niclend-cni", verb, "")
+		result, err := killer.Run(killer.Command{Path: vm.BinDir + "/niclend-cni", Env: env, Stdin: stdin}, func(c killer.Call) bool {
+			after := moved
+			moved = moved || movesRDMA(c)
+			return after || verb == "DEL" && moved // a return moves the link first
+		})
+		if err != nil || !result.Killed || onHost() || r.pod.HasLink(t, "net1") {
+			t.Fatalf("want the RDMA device in the pod and the link on the host; got %+v, %v", result, err)
+		}
+		r.cni("niclend-cni", "DEL", "")
+		restored()
+	}
+}
