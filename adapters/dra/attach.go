@@ -51,6 +51,11 @@ func (d *Driver) attach(ctx context.Context, pod kube.Pod, box sandbox) error {
 		return err
 	}
 	defer unlock()
+	defer func() {
+		for _, uid := range uids {
+			d.pins.follow(uid) // also if another instance did the work
+		}
+	}()
 	claims := slices.DeleteFunc(d.claimsOf(pod.UID), func(r *record) bool { return !slices.Contains(uids, r.UID) })
 	slices.SortStableFunc(claims, func(a, b *record) int { return cmp.Compare(a.Alias, b.Alias) })
 	// Only these are undone on failure: running containers may depend on the others.
@@ -102,6 +107,7 @@ func (d *Driver) fill(ctx context.Context, box sandbox, claims, pending []*recor
 		if err := d.store.put(r); err != nil {
 			return err
 		}
+		d.pins.follow(r.UID)
 	}
 	loans := make([][]netnsmove.Loan, len(pending))
 	for i, r := range pending {
@@ -208,6 +214,7 @@ func (d *Driver) detach(ctx context.Context, r *record, state condition) error {
 	}
 	r.setCondition(state)
 	defer d.statuses.Add(r.UID)
+	defer d.pins.follow(r.UID)
 	return d.store.put(r)
 }
 

@@ -53,10 +53,12 @@ type Driver struct {
 	metrics *metrics.Metrics
 	nri     *nriconn.Conn
 	catalog catalog
+	pins    pins
 	// lender is replaced once the node's addresses are known.
 	lender     atomic.Pointer[netnsmove.Lender]
 	registered atomic.Bool
-	nudge      chan struct{}
+	// nudge starts a round of reconciling, and welcomed tells of a registration with kubelet.
+	nudge, welcomed chan struct{}
 
 	// Run sets these before anything reads them.
 	events    *kube.Events
@@ -86,8 +88,9 @@ func New(opts Options) (*Driver, error) {
 		pools: pool.Physical(),
 		store: store{dir: filepath.Join(stateDir, "dra", opts.DriverName)},
 		gates: cdi.Dir{Path: cmp.Or(opts.CDIDir, cdi.DefaultDir), Vendor: opts.DriverName},
-		nudge: make(chan struct{}, 1),
+		nudge: make(chan struct{}, 1), welcomed: make(chan struct{}, 1),
 	}
+	d.pins.store = d.store
 	d.lender.Store(lender)
 	if opts.Pools != nil {
 		if d.pools, err = pool.Parse(opts.Pools); err != nil {
@@ -152,6 +155,7 @@ func (d *Driver) Run(ctx context.Context) error {
 	err := group.Wait()
 	parts.Wait()
 	d.sandboxes.work.Wait()
+	d.pins.close()
 	if ctx.Err() != nil {
 		return nil
 	}
@@ -249,6 +253,7 @@ func (d *Driver) awaitNode(ctx context.Context) (types.UID, []netip.Addr, error)
 func (d *Driver) noteRegistration(ctx context.Context, request any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
 	if status, ok := request.(*registerapi.RegistrationStatus); ok {
 		d.registered.Store(status.GetPluginRegistered())
+		reconcile.Nudge(d.welcomed)
 	}
 	return next(ctx, request)
 }

@@ -169,11 +169,34 @@ func TestStopAfterTheNamespace(t *testing.T) {
 	pod := nritest.Pod("pod", ns.Path)
 	must(t, n.runtime.RunPod(pod))
 	n.awaitGate("c", ns)
-	ns.IP(t, "link set net1 netns "+n.Host.Path) // as the kernel does with hardware
-	wantError(t, n.runtime.CreateContainer(pod, "main"), "net1 (nic0) is not in the pod")
+	identity, err := os.Stat(ns.Path)
+	must(t, err)
 	must(t, ns.Delete())
 	must(t, n.runtime.StopPod(pod))
 	n.host.Expect(t)
+	must(t, n.unprepare("c"))
+	n.expectClean()
+	netlab.Eventually(t, func() error {
+		held, _ := filepath.Glob("/proc/self/fd/*")
+		for _, fd := range held {
+			if info, err := os.Stat(fd); err == nil && os.SameFile(info, identity) {
+				return fmt.Errorf("%s keeps the namespace alive", fd)
+			}
+		}
+		return nil
+	})
+}
+
+func TestContainerOfAPodThatLostItsNIC(t *testing.T) {
+	n := newNode(t, 1)
+	n.start()
+	n.mustPrepare(n.claim("c", "pod", "nic0"))
+	ns := n.Pod()
+	pod := nritest.Pod("pod", ns.Path)
+	must(t, n.runtime.RunPod(pod))
+	n.awaitGate("c", ns)
+	ns.IP(t, "link set net1 netns "+n.Pod().Path)
+	wantError(t, n.runtime.CreateContainer(pod, "main"), "is not in the pod")
 	must(t, n.unprepare("c"))
 	n.expectClean()
 }

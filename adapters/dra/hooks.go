@@ -12,7 +12,6 @@ import (
 	"github.com/niclend/niclend/adapters/internal/kube"
 	"github.com/niclend/niclend/adapters/internal/nriconn"
 	"github.com/niclend/niclend/adapters/internal/reconcile"
-	"github.com/niclend/niclend/internal/namespace"
 	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
 )
@@ -129,18 +128,9 @@ func (d *Driver) stopPodSandbox(ctx context.Context, p *api.PodSandbox) error {
 	if len(claims) == 0 {
 		return nil
 	}
-	// The runtime deletes the namespace once it has its answer, and a virtual
-	// link would die with it. A return does not otherwise need the namespace.
-	var ns *namespace.Handle
-	if path := nriconn.Netns(p); path != "" {
-		ns, _ = namespace.Open(path)
-	}
 	done := make(chan struct{})
 	d.sandboxes.work.Go(func() {
 		defer close(done)
-		if ns != nil {
-			defer ns.Close()
-		}
 		// A stop is sent once, so this one is seen through even if the driver is stopping.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 		defer cancel()
@@ -159,6 +149,7 @@ func (d *Driver) stopPodSandbox(ctx context.Context, p *api.PodSandbox) error {
 
 // detachFrom detaches a claim if it is in the given sandbox.
 func (d *Driver) detachFrom(ctx context.Context, uid, sandboxID string) error {
+	defer d.pins.follow(uid) // also if another instance did the work
 	return d.store.update(ctx, uid, func(r *record) error {
 		if r.Sandbox.ID != sandboxID {
 			return nil

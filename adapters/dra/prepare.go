@@ -173,6 +173,7 @@ func (d *Driver) release(ctx context.Context, uid string, r *record) error {
 	if err := d.giveBack(ctx, owners); err != nil {
 		return err
 	}
+	defer d.pins.follow(uid)
 	return d.store.remove(uid)
 }
 

@@ -43,6 +43,7 @@ func (c *catalog) set(offers []offer) {
 
 // publish keeps the node's ResourceSlices up to date until ctx ends.
 func (d *Driver) publish(ctx context.Context, helper *kubeletplugin.Helper) error {
+	var afterWipe <-chan time.Time
 	for {
 		offers, changed := d.catalog.read()
 		var again <-chan time.Time
@@ -59,6 +60,11 @@ func (d *Driver) publish(ctx context.Context, helper *kubeletplugin.Helper) erro
 			return context.Cause(ctx)
 		case <-changed:
 		case <-again:
+		case <-d.welcomed:
+			// A kubelet that starts deletes the node's slices, and the helper
+			// alone would take half a minute to notice.
+			afterWipe = time.After(2 * time.Second)
+		case <-afterWipe:
 		}
 	}
 }

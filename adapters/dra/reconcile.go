@@ -47,6 +47,7 @@ func (d *Driver) alive(loan netnsmove.Loan) bool {
 func (d *Driver) sweep(ctx context.Context) error {
 	d.sandboxes.removeIf(func(live *liveSandbox) bool { return live.gone() })
 	records, err := d.store.list()
+	d.pins.followAll(records)
 	errs := []error{err}
 	each := func(step func(context.Context, *record) error) {
 		for _, r := range records {

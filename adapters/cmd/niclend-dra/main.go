@@ -6,7 +6,6 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"runtime/debug"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
@@ -29,9 +28,6 @@ type flags struct {
 }
 
 func main() {
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(50) // the heap is small and the daemon mostly idle
-	}
 	var f flags
 	os.Exit(daemon.Command{
 		Name:    program,
@@ -54,7 +50,7 @@ func (f *flags) register(set *flag.FlagSet) {
 	set.DurationVar(&f.opts.HealthGrace, "health-grace", pool.DefaultGrace, "`time` that a fault must last before a NIC is unhealthy")
 }
 
-func (f *flags) setup(_ context.Context, env daemon.Env) (_ []daemon.Part, err error) {
+func (f *flags) setup(ctx context.Context, env daemon.Env) (_ []daemon.Part, err error) {
 	klog.SetSlogLogger(env.Log)
 	opts := f.opts
 	opts.Core, opts.Metrics = env.Core, env.Metrics
@@ -81,5 +77,6 @@ func (f *flags) setup(_ context.Context, env daemon.Env) (_ []daemon.Part, err e
 	if err != nil {
 		return nil, err
 	}
+	go trimOnce(ctx, driver.Ready)
 	return []daemon.Part{{Name: "DRA driver", Run: driver.Run, Ready: driver.Ready}}, nil
 }

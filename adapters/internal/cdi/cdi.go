@@ -12,6 +12,8 @@ import (
 	"path/filepath"
 
 	specs "tags.cncf.io/container-device-interface/specs-go"
+
+	"github.com/niclend/niclend/adapters/internal/atomicfile"
 )
 
 // DefaultDir is where runtimes look for specs that do not outlive a boot.
@@ -86,37 +88,20 @@ func (d Dir) Close(key string) error {
 	return nil
 }
 
-// WriteJSON replaces a file, readable by all, so that no reader sees a part of
-// it. Writers of one path must take turns.
+// WriteJSON replaces a file so that no reader sees a part of it. Any user may
+// read it, as a container's must.
 func WriteJSON(path string, v any) error {
 	data, err := json.MarshalIndent(v, "", "  ")
 	if err != nil {
 		return err
 	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return err
-	}
-	// Runtimes read only names that end in .json or .yaml.
-	temp := path + ".tmp"
-	err = os.WriteFile(temp, append(data, '\n'), 0o644)
-	if err == nil {
-		err = os.Chmod(temp, 0o644) // whatever the umask: containers run as any user
-	}
-	if err == nil {
-		err = os.Rename(temp, path)
-	}
-	if err != nil {
-		_ = os.Remove(temp)
-	}
-	return err
+	return atomicfile.Write(path, append(data, '\n'), 0o644)
 }
 
-// Remove deletes what WriteJSON wrote or began to write, if anything.
+// Remove deletes a file, if it exists.
 func Remove(path string) error {
-	for _, name := range []string{path + ".tmp", path} {
-		if err := os.Remove(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
+	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
 	}
 	return nil
 }

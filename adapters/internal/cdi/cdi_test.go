@@ -36,9 +36,6 @@ func TestGate(t *testing.T) {
 		t.Errorf("the file is %v, %v", info, err)
 	}
 
-	if err := os.WriteFile(path+".tmp", nil, 0o644); err != nil { // as a crash leaves it
-		t.Fatal(err)
-	}
 	err = dir.Close("a")
 	if left, _ := os.ReadDir(dir.Path); err != nil || len(left) > 0 {
 		t.Errorf("after Close: %v, left %v", err, left)

@@ -20,11 +20,14 @@ import (
 
 // draDaemon is the DRA driver on the node. Only this file knows how it is run.
 type draDaemon struct {
+	draInstance
+	// spare takes over in a rolling update.
+	spare draInstance
+}
+
+type draInstance struct {
 	process *cluster.Process
-	args    []string
 	socket  string
-	// owner is the test that the daemon's instances last for.
-	owner testing.TB
 }
 
 // startDRA runs the driver under its service account, with a pool config and the
@@ -35,10 +38,8 @@ func startDRA(t testing.TB, pools string, flags ...string) *draDaemon {
 	host := oracle.Remember(t, "/proc/self/ns/net")
 	lab.Apply(t, "examples/dra/rbac.yaml")
 	lab.Apply(t, "examples/dra/classes.yaml")
-	d := &draDaemon{owner: t, args: append([]string{
-		"--kubeconfig", draKubeconfig(t), "--node-name", cluster.NodeName, "--config", pools,
-	}, flags...)}
-	d.process, d.socket = d.newInstance()
+	args := append([]string{"--kubeconfig", draKubeconfig(t), "--node-name", cluster.NodeName, "--config", pools}, flags...)
+	d := &draDaemon{draNewInstance(t, args), draNewInstance(t, args)}
 	t.Cleanup(func() {
 		d.start(t)
 		lab.Wait(t, "the driver's files to go", func() error {
@@ -60,10 +61,10 @@ func startDRA(t testing.TB, pools string, flags ...string) *draDaemon {
 	return d
 }
 
-func (d *draDaemon) newInstance() (process *cluster.Process, socket string) {
+func draNewInstance(t testing.TB, args []string) draInstance {
 	uid := string(uuid.NewUUID())
-	socket = "/run/dra-" + uid + ".sock"
-	return lab.Command(d.owner, "niclend-dra", append([]string{"--pod-uid", uid, "--probe-socket", socket}, d.args...)...), socket
+	socket := "/run/dra-" + uid + ".sock"
+	return draInstance{lab.Command(t, "niclend-dra", append([]string{"--pod-uid", uid, "--probe-socket", socket}, args...)...), socket}
 }
 
 // start starts or resumes the driver, and waits until it is ready.
@@ -87,7 +88,7 @@ func (d *draDaemon) pid() int            { return d.process.PID() }
 func (d *draDaemon) roll(t testing.TB, overlap func()) {
 	t.Helper()
 	old := d.process
-	d.process, d.socket = d.newInstance()
+	d.draInstance, d.spare = d.spare, d.draInstance
 	d.start(t)
 	overlap()
 	if code := old.Stop(t); code != 0 {
