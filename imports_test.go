@@ -7,8 +7,9 @@ import (
 	"testing"
 )
 
+const module = "github.com/niclend/niclend/"
+
 func TestCoreImports(t *testing.T) {
-	const module = "github.com/niclend/niclend/"
 	shared := []string{module + "internal/", "golang.org/x/sys/", "github.com/vishvananda/netlink", "github.com/vishvananda/netns"}
 	// Each core package may use those before it.
 	core := []string{module + "nic", module + "ipstate", module + "netnsmove"}

@@ -135,7 +135,9 @@ func (s *scope) linkFixes(state *State) (fixes []fix, _ error) {
 		}
 	}
 	set(have.Alias != want.Alias, fmt.Sprintf("alias %q", want.Alias), rtnl.Attrs{}.Put(unix.IFLA_IFALIAS, []byte(want.Alias)))
-	set(want.MAC != "" && have.MAC != want.MAC, "MAC "+want.MAC, rtnl.Attrs{}.Put(unix.IFLA_ADDRESS, parseMAC(want.MAC)))
+	if want.MAC != "" && have.MAC != want.MAC {
+		fixes = append(fixes, fix{"MAC " + want.MAC, func() error { return s.setMAC(want.MAC) }})
+	}
 	set(want.Broadcast != "" && have.Broadcast != want.Broadcast, "broadcast "+want.Broadcast,
 		rtnl.Attrs{}.Put(unix.IFLA_BROADCAST, parseMAC(want.Broadcast)))
 	current := have.numbers()
@@ -195,6 +197,17 @@ func (s *scope) setLink(attrs rtnl.Attrs) error {
 		if err = s.nl.SetFlags(s.link.Index, 0, unix.IFF_UP); err == nil {
 			err = s.nl.SetLink(s.link.Index, attrs)
 		}
+	}
+	return err
+}
+
+// setMAC cycles a link that refuses the address. A VF refuses any while its PF
+// dictates one, and takes that one over only when it is reset.
+func (s *scope) setMAC(mac string) error {
+	err := s.setLink(rtnl.Attrs{}.Put(unix.IFLA_ADDRESS, parseMAC(mac)))
+	if errors.Is(err, unix.EADDRNOTAVAIL) && s.nl.SetFlags(s.link.Index, unix.IFF_UP, unix.IFF_UP) == nil &&
+		s.nl.SetFlags(s.link.Index, 0, unix.IFF_UP) == nil && s.refresh() == nil && s.link.MAC.String() == mac {
+		return nil
 	}
 	return err
 }

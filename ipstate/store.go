@@ -86,18 +86,23 @@ func (s *Store) Keys() (keys []string, _ error) {
 // Read returns a record. It needs no lock. The error matches fs.ErrNotExist if
 // there is none from this boot. With ErrDamaged and ErrNewerFormat, the Record
 // has its Key and, if that much could be read, its Holder.
-func (s *Store) Read(key string) (Record, error) {
+func (s *Store) Read(key string) (Record, error) { return s.read(key, true) }
+
+// Peek is like Read but leaves out the State, which is most of the work.
+func (s *Store) Peek(key string) (Record, error) { return s.read(key, false) }
+
+func (s *Store) read(key string, whole bool) (Record, error) {
 	path := s.path(key, recordSuffix)
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
 		return Record{}, err
 	}
 	var e envelope
-	if err == nil {
+	if err == nil && (whole || !json.Valid(data)) {
 		err = json.Unmarshal(data, &e)
 	}
-	if err != nil {
-		e = salvage(data)
+	if err != nil || !whole {
+		e = head(data)
 	}
 	bootID, bootErr := s.bootID()
 	switch {
@@ -117,19 +122,23 @@ func (s *Store) Read(key string) (Record, error) {
 	return Record{Key: key, Holder: e.Holder}, err
 }
 
-// salvage reads the leading fields of a record that does not decode as a whole.
-func salvage(data []byte) (e envelope) {
+// head reads the fields that come before the state, as far as they can be read.
+func head(data []byte) (e envelope) {
 	d := json.NewDecoder(bytes.NewReader(data))
 	_, err := d.Token()
-	for err == nil {
+	for err == nil && (e.Detail == nil || e.Holder == "" || e.Key == "" || e.BootID == "" || e.Version == 0) {
 		var name json.Token
 		switch name, err = d.Token(); name {
 		case "version":
 			err = d.Decode(&e.Version)
 		case "bootID":
 			err = d.Decode(&e.BootID)
+		case "key":
+			err = d.Decode(&e.Key)
 		case "holder":
 			err = d.Decode(&e.Holder)
+		case "detail":
+			err = d.Decode(&e.Detail)
 		default:
 			err = errors.Join(err, d.Decode(new(json.RawMessage)))
 		}

@@ -89,7 +89,7 @@ func (r *record) drift() (faults []string, _ error) {
 // LinkStatus reads the carrier and counters of a lent NIC in its pod. The error
 // matches nic.ErrNotFound if the link is not there, or the device has none.
 func (l *Lender) LinkStatus(_ context.Context, loan Loan) (LinkStatus, error) {
-	r, err := l.read(loan.ID)
+	r, err := l.peek(loan.ID)
 	if err != nil {
 		return LinkStatus{}, err
 	}

@@ -92,7 +92,7 @@ func (j *job) claim(ctx context.Context) (unlock, unlockShared func(), _ error) 
 
 // unchanged reports whether the job's record is still as inspect saw it.
 func (j *job) unchanged() bool {
-	now, err := j.read(j.id)
+	now, err := j.peek(j.id)
 	if now == nil || j.previous == nil {
 		return err == nil && now == j.previous
 	}

@@ -166,9 +166,9 @@ func (j *job) draft(ctx context.Context) (*record, *plan, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	for _, away := range j.records {
-		if r.state != nil && away.state != nil {
-			r.state.Inherit(away.state)
+	if r.state != nil {
+		if err := j.inherit(r); err != nil {
+			return nil, nil, err
 		}
 	}
 	r.Interface, r.PodRules, r.Warnings = p.describe(), p.rules, p.warnings

@@ -29,7 +29,10 @@ type record struct {
 	HostVF   *vfSettings `json:"hostVF,omitempty"`
 	HostRDMA *rdmaDevice `json:"hostRDMA,omitempty"`
 
-	state  *ipstate.State // nil unless a NIC moves
+	// Entangled says that the NIC's routes involve other NICs, whose loans then need its state.
+	Entangled bool `json:"entangled,omitempty"`
+
+	state  *ipstate.State // nil unless a NIC moves, and in a record that was only peeked at
 	damage error
 }
 
@@ -37,6 +40,30 @@ func (r *record) enter(phase Phase) { r.Phase, r.Since, r.Unfinished = phase, ti
 
 // belongsTo reports whether the loan, or the reservation under it, is the owner's.
 func (r *record) belongsTo(owner Owner) bool { return r.Owner == owner || r.Reservation == owner }
+
+func (r *record) movesNIC() bool { return r.Child == nil && r.Link != identity{} }
+
+// inherit completes the captured state from the loans that it shares routes with.
+func (j *job) inherit(r *record) error {
+	for _, other := range j.records {
+		if !other.Entangled {
+			continue
+		}
+		away, err := j.read(other.ID)
+		if err != nil {
+			return err
+		}
+		if away != nil && away.state != nil {
+			r.state.Inherit(away.state)
+		}
+	}
+	r.Entangled = len(r.state.Nexthops) > 0 || slices.ContainsFunc(r.state.Routes, func(route ipstate.Route) bool {
+		own := func(a ipstate.Address) bool { return a.Prefix.Addr() == route.Source }
+		return len(route.Order) > 0 || len(route.Paths) != 1 || route.Paths[0].Link != r.state.Link.Name ||
+			route.Source.IsValid() && !slices.ContainsFunc(r.state.Addresses, own)
+	})
+	return nil
+}
 
 func (l *Lender) write(r *record) error {
 	detail, err := json.Marshal(r)
@@ -50,14 +77,19 @@ func (l *Lender) write(r *record) error {
 }
 
 // read returns nil if there is no record, and a damaged one as PhaseDamaged.
-func (l *Lender) read(id string) (*record, error) {
-	stored, err := l.store.Read(id)
+func (l *Lender) read(id string) (*record, error) { return load(id, l.store.Read, true) }
+
+// peek is like read without the host's state, so its result must not be written.
+func (l *Lender) peek(id string) (*record, error) { return load(id, l.store.Peek, false) }
+
+func load(id string, from func(string) (ipstate.Record, error), whole bool) (*record, error) {
+	stored, err := from(id)
 	r := &record{state: stored.State}
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, nil
 	case err == nil:
-		if err = r.decode(stored); err == nil {
+		if err = r.decode(stored, whole); err == nil {
 			return r, nil
 		}
 		err = fmt.Errorf("%s: %w: %w", id, ipstate.ErrDamaged, err)
@@ -69,7 +101,7 @@ func (l *Lender) read(id string) (*record, error) {
 	return r, nil
 }
 
-func (r *record) decode(stored ipstate.Record) error {
+func (r *record) decode(stored ipstate.Record, whole bool) error {
 	if err := json.Unmarshal(stored.Detail, r); err != nil {
 		return err
 	}
@@ -78,12 +110,13 @@ func (r *record) decode(stored ipstate.Record) error {
 		return errors.New("its ID or owner is missing or wrong")
 	case !slices.Contains([]Phase{PhaseReserved, PhaseLending, PhaseLent, PhaseReturning}, r.Phase):
 		return fmt.Errorf("unknown phase %q", r.Phase)
-	case r.state == nil && r.Child == nil && r.Link != identity{}:
+	case whole && r.state == nil && r.movesNIC():
 		return errors.New("the host's state is missing")
 	}
 	return nil
 }
 
+// records peeks at every record.
 func (l *Lender) records() (all []*record, _ error) {
 	ids, err := l.store.Keys()
 	if err != nil {
@@ -93,7 +126,7 @@ func (l *Lender) records() (all []*record, _ error) {
 		if id == probeKey {
 			continue
 		}
-		r, err := l.read(id)
+		r, err := l.peek(id)
 		if err != nil {
 			return nil, err
 		}

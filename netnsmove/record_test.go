@@ -171,12 +171,3 @@ func TestDiskTakesNoWrites(t *testing.T) {
 	n.giveBack(loan.Owner)
 	restored()
 }
-
-func BenchmarkLendAndReturn(b *testing.B) {
-	n := newNode(b)
-	n.Host.IP(b, "route add 198.18.0.0/16 via 192.0.2.1")
-	b.ReportAllocs()
-	for b.Loop() {
-		n.giveBack(n.lend(n.request("nic0")).Owner)
-	}
-}

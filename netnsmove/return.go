@@ -235,7 +235,7 @@ func (c *call) freeName(name string, index int) bool {
 	}
 	records, _ := c.records()
 	stray := slices.ContainsFunc(records, func(r *record) bool {
-		return r.state != nil && r.state.Link.Name != name && r.Link.could(holder) &&
+		return r.movesNIC() && r.Device.Name != name && r.Link.could(holder) &&
 			(r.Link.BusDevice != "" || slices.Contains(holder.AltNames, r.Link.Tag))
 	})
 	switch {

@@ -46,9 +46,13 @@ type CharDevice struct {
 
 // Conn reaches the RDMA devices that one namespace can see, and keeps that
 // namespace alive. It is not safe for concurrent use.
-type Conn struct{ conn *rtnl.Conn }
+type Conn struct {
+	conn *rtnl.Conn
+	ns   *namespace.Handle
+}
 
-// Dial opens a connection in ns. The error matches ErrUnsupported if that is the cause.
+// Dial opens a connection in ns, which must stay open as long as it does. The
+// error matches ErrUnsupported if that is the cause.
 func Dial(ns *namespace.Handle) (*Conn, error) {
 	conn, err := rtnl.Dial(ns, unix.NETLINK_RDMA)
 	if errors.Is(err, unix.EPROTONOSUPPORT) {
@@ -57,7 +61,7 @@ func Dial(ns *namespace.Handle) (*Conn, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open RDMA netlink: %w", err)
 	}
-	return &Conn{conn}, nil
+	return &Conn{conn, ns}, nil
 }
 
 // Close releases the connection.
@@ -94,7 +98,9 @@ func (c *Conn) Devices() ([]Device, error) {
 // devices. The error matches unix.EOPNOTSUPP in shared mode and for a driver
 // that cannot move, and unix.EINVAL if the device is not in this namespace.
 func (c *Conn) Move(index uint32, to *namespace.Handle) error {
-	if err := c.conn.Do(cmdSet, 0, device(index).PutU32(attrNetnsFd, uint32(to.Fd()))); err != nil {
+	// The kernel takes the sending thread's namespace for the source, not the socket's.
+	err := c.ns.Do(func() error { return c.conn.Do(cmdSet, 0, device(index).PutU32(attrNetnsFd, uint32(to.Fd()))) })
+	if err != nil {
 		return fmt.Errorf("move RDMA device %d: %w", index, err)
 	}
 	return nil
