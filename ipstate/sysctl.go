@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/niclend/niclend/internal/nsmount"
 )
 
 // sysctlDirs are a link's directories under /proc/sys/net, open for one
@@ -20,6 +22,7 @@ import (
 type sysctlDirs struct {
 	link string
 	fds  map[string]int
+	proc *nsmount.FS // stands in for a read-only /proc
 	buf  [128]byte
 }
 
@@ -28,13 +31,18 @@ func sysctlTrees() []string { return []string{"ipv4.conf", "ipv6.conf", "ipv4.ne
 func (n *Namespace) withSysctls(link string, fn func(*sysctlDirs) error) error {
 	return n.handle.Do(func() error {
 		d := &sysctlDirs{link: link, fds: map[string]int{}}
-		defer func() {
-			for _, fd := range d.fds {
-				_ = unix.Close(fd)
-			}
-		}()
+		defer d.close()
 		return fn(d)
 	})
+}
+
+func (d *sysctlDirs) close() {
+	for _, fd := range d.fds {
+		_ = unix.Close(fd)
+	}
+	if clear(d.fds); d.proc != nil {
+		d.proc.Close()
+	}
 }
 
 func (d *sysctlDirs) dir(tree string) (int, error) {
@@ -44,7 +52,11 @@ func (d *sysctlDirs) dir(tree string) (int, error) {
 	if !slices.Contains(sysctlTrees(), tree) {
 		return 0, unix.ENOENT
 	}
-	fd, err := unix.Open("/proc/sys/net/"+strings.Replace(tree, ".", "/", 1)+"/"+d.link, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	root := "/proc"
+	if d.proc != nil {
+		root = d.proc.Path()
+	}
+	fd, err := unix.Open(root+"/sys/net/"+strings.Replace(tree, ".", "/", 1)+"/"+d.link, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err == nil {
 		d.fds[tree] = fd
 	}
@@ -75,6 +87,13 @@ func (d *sysctlDirs) read(key string) (string, error) {
 
 func (d *sysctlDirs) write(key, value string) error {
 	fd, err := d.open(key, unix.O_WRONLY)
+	if errors.Is(err, unix.EROFS) && d.proc == nil {
+		d.close()
+		if d.proc, err = nsmount.Proc(); err != nil {
+			return fmt.Errorf("/proc/sys is read-only: %w", err)
+		}
+		fd, err = d.open(key, unix.O_WRONLY)
+	}
 	if err != nil {
 		return err
 	}

@@ -147,6 +147,18 @@ func TestEarlierBootIsNotReplayed(t *testing.T) {
 	}
 }
 
+// A container that is not privileged has /proc/sys read-only.
+func TestReadOnlySysctls(t *testing.T) {
+	n := newNode(t)
+	n.Host.IP(t, "sysctl ipv4/conf/nic0/arp_announce=2")
+	restored := n.remember()
+	must(t, unix.Mount("/proc/sys", "/proc/sys", "", unix.MS_BIND, ""))
+	t.Cleanup(func() { must(t, unix.Unmount("/proc/sys", unix.MNT_DETACH)) })
+	must(t, unix.Mount("", "/proc/sys", "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""))
+	n.giveBack(n.lend(n.request("nic0")).Owner)
+	restored()
+}
+
 func TestDiskTakesNoWrites(t *testing.T) {
 	n := newNode(t)
 	dir := n.opts.StateDir

@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/niclend/niclend/internal/namespace"
-	"github.com/niclend/niclend/internal/nssysfs"
+	"github.com/niclend/niclend/internal/nsmount"
 	"github.com/niclend/niclend/internal/rtnl"
 	"github.com/niclend/niclend/internal/testutil/netlab"
 	fixture "github.com/niclend/niclend/internal/testutil/sysfsfixture"
@@ -21,7 +21,7 @@ func TestSysfsCountsLinksOfOtherNamespaces(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer ns.Close()
-	mount, err := nssysfs.Mount(ns)
+	mount, err := nsmount.Sysfs(ns)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/niclend/niclend/internal/nssysfs"
+	"github.com/niclend/niclend/internal/nsmount"
 	"github.com/niclend/niclend/internal/rtnl"
 )
 
@@ -61,7 +61,7 @@ func (h *host) portName(d Device, l *rtnl.Link) string {
 	}
 	fs, dir := h.fs, d.SysfsPath+"/net/"+l.Name
 	if !fs.copied() && !fs.shows(dir, l) {
-		mount, err := nssysfs.Mount(h.ns)
+		mount, err := nsmount.Sysfs(h.ns)
 		if err != nil {
 			return ""
 		}

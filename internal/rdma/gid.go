@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/niclend/niclend/internal/namespace"
-	"github.com/niclend/niclend/internal/nssysfs"
+	"github.com/niclend/niclend/internal/nsmount"
 )
 
 // GID is an entry of a port's GID table.
@@ -31,7 +31,7 @@ func GIDs(ns *namespace.Handle, device, netdev string) ([]GID, error) {
 			return nil, fmt.Errorf("read the addresses of %s: %w", netdev, err)
 		}
 	}
-	fs, err := nssysfs.Mount(ns)
+	fs, err := nsmount.Sysfs(ns)
 	if err != nil {
 		return nil, fmt.Errorf("read the GIDs of %s: %w", device, err)
 	}
