@@ -16,7 +16,7 @@ import (
 // BenchmarkAttachEight compares RunPodSandbox for eight NICs with the kernel's
 // floor: eight bare moves of the same links, one after another, in turn with it.
 func BenchmarkAttachEight(b *testing.B) {
-	n := newNode(b, 8)
+	n := newNodeOn(b, netlab.Current(b), 8) // as on a node, the driver is in the host's namespace
 	n.start()
 	var names []string
 	for i := range 8 {
@@ -50,6 +50,7 @@ func BenchmarkAttachEight(b *testing.B) {
 	b.ReportMetric(median(attach), "ms/attach")
 	b.ReportMetric(median(floor), "ms/floor")
 	b.ReportMetric(median(attach)/median(floor), "attach/floor")
+	b.ReportMetric(slices.Min(attach).Seconds()*1000, "ms/best-attach") // tells a slow driver from a busy machine
 }
 
 func moveAll(b *testing.B, names []string, from, to *netlab.NS) (took time.Duration) {

@@ -54,12 +54,14 @@ func must(t testing.TB, err error) {
 }
 
 // newNode makes a node with the NICs nic0, nic1, ..., and does not start the driver.
-func newNode(t testing.TB, nics int) *node {
-	dir, err := os.MkdirTemp("", "dra") // short enough for a socket
+func newNode(t testing.TB, nics int) *node { return newNodeOn(t, netlab.NewNS(t), nics) }
+
+func newNodeOn(t testing.TB, host *netlab.NS, nics int) *node {
+	dir, err := os.MkdirTemp("/run", "dra") // a tmpfs as on a node, and short enough for a socket
 	must(t, err)
 	t.Cleanup(func() { must(t, os.RemoveAll(dir)) })
 	must(t, os.Mkdir(dir+"/plugins_registry", 0o755))
-	n := &node{Rig: netlab.NewRig(t), t: t, runtime: nritest.Start(t)}
+	n := &node{Rig: netlab.NewRigOn(t, host), t: t, runtime: nritest.Start(t)}
 	for i := range nics {
 		n.NIC(fmt.Sprint("nic", i), fmt.Sprintf("198.18.%d.2/24", i), fmt.Sprintf("198.18.%d.1/24", i))
 	}

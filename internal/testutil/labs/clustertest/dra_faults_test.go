@@ -30,6 +30,7 @@ func draCreateWitness(t *testing.T, config string) draWitness {
 	pod.Spec.Volumes = []corev1.Volume{{Name: "notes", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: dir}}}}
 	c := &pod.Spec.Containers[0]
 	c.VolumeMounts = []corev1.VolumeMount{{Name: "notes", MountPath: "/notes"}}
+	c.SecurityContext = &corev1.SecurityContext{ReadOnlyRootFilesystem: new(true)} // the gate mounts files in it
 	c.Command = []string{"sh", "-c", "ip -o -4 addr | grep -c ' 198.18.[01].2/' >>/notes/starts; trap exit TERM; sleep 2147483647 & wait"}
 	return draWitness{lab.CreatePod(t, pod), filepath.Join(dir, "starts")}
 }
