@@ -101,7 +101,8 @@ device or path under /sys.`,
 	flags.BoolVarP(&a.verbose, "verbose", "v", false, "log each step to standard error")
 	completeWith(root, "output", "table", "json")
 	root.AddCommand(a.listCommand(), a.showCommand(), a.topologyCommand(), a.lendCommand(), a.returnCommand(),
-		a.runCommand(), a.statusCommand(), a.recoverCommand(), a.forgetCommand(), a.doctorCommand())
+		a.runCommand(), a.statusCommand(), a.recoverCommand(), a.forgetCommand(), a.doctorCommand(),
+		a.installCNICommand(), a.uninstallCNICommand())
 	return root
 }
 

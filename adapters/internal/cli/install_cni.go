@@ -1,0 +1,205 @@
+package cli
+
+import (
+	"bytes"
+	"debug/buildinfo"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+
+	"github.com/niclend/niclend/netnsmove"
+)
+
+const (
+	pluginName    = "niclend-cni"
+	pluginPackage = "github.com/niclend/niclend/adapters/cmd/" + pluginName
+	// pluginManager is cni.Manager, without linking the plugin.
+	pluginManager = "cni"
+	keptSuffix    = ".before-niclend"
+)
+
+func dropInNames() []string { return []string{"amd-host-device", "host-device"} }
+
+// pluginChange is what became of one name in the plugins' directory.
+type pluginChange struct {
+	Path   string `json:"path"`
+	Result string `json:"result"`
+}
+
+func (a *app) installCNICommand() *cobra.Command {
+	var dir, from string
+	var dropIns []string
+	cmd := &cobra.Command{
+		Use:   "install-cni",
+		Short: "Install or upgrade the CNI plugin",
+		Long: `Install or upgrade the CNI plugin. Each file is replaced in one step, so pods can
+start meanwhile. Another plugin that gives way is kept as NAME` + keptSuffix + `.
+A drop-in name that already is niclend-cni is upgraded along with it.`,
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(*cobra.Command, []string) error {
+			for _, name := range dropIns {
+				if !slices.Contains(dropInNames(), name) {
+					return usagef("--drop-in %q: want %s", name, strings.Join(dropInNames(), " or "))
+				}
+			}
+			program, err := readPlugin(from)
+			if err != nil {
+				return err
+			}
+			if err := os.MkdirAll(dir, 0o755); err != nil {
+				return fmt.Errorf("--cni-bin-dir %q: %w", dir, err)
+			}
+			return a.changePlugins(dir, func(path string) (string, error) {
+				if name := filepath.Base(path); name != pluginName && !slices.Contains(dropIns, name) && !isPlugin(path) {
+					return "", nil
+				}
+				return installPlugin(path, program)
+			})
+		},
+	}
+	cmd.Flags().StringVar(&dir, "cni-bin-dir", "/opt/cni/bin", "`directory` of the CNI plugins")
+	cmd.Flags().StringVar(&from, "from", "", "the plugin's `file` (default: niclend-cni beside this program)")
+	cmd.Flags().StringSliceVar(&dropIns, "drop-in", nil, "also install it as `name`: host-device or amd-host-device (repeatable)")
+	completeWith(cmd, "drop-in", dropInNames()...)
+	return cmd
+}
+
+func (a *app) uninstallCNICommand() *cobra.Command {
+	var dir string
+	cmd := &cobra.Command{
+		Use:   "uninstall-cni",
+		Short: "Remove the CNI plugin, and put back the plugins that it replaced",
+		Long: `Remove the CNI plugin, and put back the plugins that it replaced. It refuses while
+the plugin has a NIC on loan, since no other plugin could restore that NIC.`,
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			loans, err := a.lender.Loans(cmd.Context())
+			if err != nil {
+				return err
+			}
+			loans = slices.DeleteFunc(loans, func(l netnsmove.Loan) bool { return l.Labels.Manager != pluginManager })
+			if len(loans) > 0 {
+				fmt.Fprintf(a.stderr, "niclend: the CNI plugin has lent %s\nDelete the pods that 'niclend status' shows first.\n", strings.Join(each(loans, nameOf), ", "))
+				return statusError(exitRefused)
+			}
+			return a.changePlugins(dir, uninstallPlugin)
+		},
+	}
+	cmd.Flags().StringVar(&dir, "cni-bin-dir", "/opt/cni/bin", "`directory` of the CNI plugins")
+	return cmd
+}
+
+// changePlugins calls change for each name that the plugin can have, while no other installer does.
+func (a *app) changePlugins(dir string, change func(path string) (result string, _ error)) error {
+	lock, err := os.Open(dir)
+	if err != nil {
+		return fmt.Errorf("--cni-bin-dir %q: %w", dir, err)
+	}
+	defer lock.Close()
+	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
+		return fmt.Errorf("lock %s: %w", dir, err)
+	}
+	changes := []pluginChange{}
+	// A drop-in can be a symbolic link to niclend-cni, so that goes last.
+	for _, name := range append(dropInNames(), pluginName) {
+		path := filepath.Join(dir, name)
+		if result, failed := change(path); failed != nil {
+			err = errors.Join(err, failed)
+		} else if result != "" {
+			changes = append(changes, pluginChange{path, result})
+		}
+	}
+	return errors.Join(err, lock.Sync(), a.print(changes, func(w io.Writer) {
+		for _, c := range changes {
+			fmt.Fprintf(w, "%s\t%s\n", c.Path, c.Result)
+		}
+		if len(changes) == 0 && err == nil {
+			fmt.Fprintf(w, "niclend-cni is not in %s.\n", dir)
+		}
+	}))
+}
+
+func readPlugin(path string) ([]byte, error) {
+	if path == "" {
+		self, err := os.Executable()
+		if err != nil {
+			return nil, err
+		}
+		path = filepath.Join(filepath.Dir(self), pluginName)
+	}
+	if !isPlugin(path) {
+		return nil, usagef("%s is missing or is not niclend-cni: name the plugin with --from", path)
+	}
+	return os.ReadFile(path)
+}
+
+func isPlugin(path string) bool {
+	if file, err := os.Stat(path); err != nil || !file.Mode().IsRegular() {
+		return false
+	}
+	info, err := buildinfo.ReadFile(path)
+	return err == nil && info.Path == pluginPackage
+}
+
+func installPlugin(path string, program []byte) (result string, err error) {
+	// One name, so that an installer that was killed leaves nothing for good.
+	staged := filepath.Join(filepath.Dir(path), ".niclend-staged")
+	_ = os.Remove(staged)
+	defer os.Remove(staged)
+
+	switch file, err := os.Lstat(path); {
+	case errors.Is(err, fs.ErrNotExist):
+		result = "installed"
+	case err != nil:
+		return "", err
+	case isPlugin(path):
+		if old, _ := os.ReadFile(path); file.Mode() == 0o755 && bytes.Equal(old, program) {
+			return "up to date", nil
+		}
+		result = "upgraded"
+	default:
+		if err := keepPlugin(path, staged); err != nil {
+			return "", fmt.Errorf("keep %s: %w", path, err)
+		}
+		result = "installed; the old one is " + filepath.Base(path) + keptSuffix
+	}
+	f, err := os.OpenFile(staged, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return "", err
+	}
+	_, err = f.Write(program)
+	if err := errors.Join(err, f.Chmod(0o755), f.Sync(), f.Close()); err != nil {
+		return "", err
+	}
+	return result, os.Rename(staged, path)
+}
+
+// keepPlugin gives a file a second name, which preserves its owner and mode.
+func keepPlugin(path, staged string) error {
+	if err := os.Link(path, staged); err != nil {
+		return err
+	}
+	// Rename leaves both names if they are one file already.
+	defer os.Remove(staged)
+	return os.Rename(staged, path+keptSuffix)
+}
+
+func uninstallPlugin(path string) (result string, _ error) {
+	if !isPlugin(path) {
+		return "", nil
+	}
+	if err := os.Rename(path+keptSuffix, path); !errors.Is(err, fs.ErrNotExist) {
+		return "put back", err
+	}
+	return "removed", os.Remove(path)
+}
