@@ -1,0 +1,12 @@
+{{- if .Values.devicePlugin.enabled }}
+{{- if not .Values.devicePlugin.config }}
+{{- fail "devicePlugin.config is empty: give a pool config, as in --set-file devicePlugin.config=pools.yaml" }}
+{{- end }}
+{{- if and .Values.dra.enabled (not .Values.dra.config) }}
+{{- fail "dra.config is empty, so the DRA driver would offer the device plugin's NICs too: give it other NICs, or set dra.enabled=false" }}
+{{- end }}
+{{- $sockets := .Values.paths.devicePlugins }}
+{{- $mounts := list (dict "name" "device-plugins" "path" $sockets) (dict "name" "device-info" "path" "/var/run/k8s.cni.cncf.io/devinfo/dp") }}
+{{ include "niclend.daemonSet" (dict "root" . "component" "device-plugin" "values" .Values.devicePlugin "hostPID" true
+  "args" (list (print "--kubelet-dir=" $sockets)) "mounts" $mounts) }}
+{{- end }}

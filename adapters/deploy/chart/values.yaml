@@ -1,0 +1,94 @@
+image:
+  repository: niclend
+  tag: "" # the chart's appVersion
+  pullPolicy: IfNotPresent
+  pullSecrets: [] # names
+
+# Each adapter also takes nodeSelector, which adds to the common one, and
+# extraArgs, extraVolumes and extraVolumeMounts.
+
+# Installs niclend-cni, then returns the NICs whose DEL never came.
+cni:
+  enabled: true
+  binDir: /opt/cni/bin
+  # Also install it in place of these: host-device, amd-host-device.
+  dropIns: []
+  # Remove the plugin and put back what it replaced, on each node as soon as it has no NIC on loan.
+  uninstall: false
+  resources:
+    requests: {cpu: 5m, memory: 32Mi}
+
+devicePlugin:
+  enabled: false
+  # The pool config, as text or an object. Required.
+  config: null
+  metricsPort: 9841
+  resources:
+    requests: {cpu: 10m, memory: 48Mi}
+
+dra:
+  enabled: true
+  # The pool config, as text or an object. Without one, every physical NIC that a node can spare is offered.
+  config: null
+  driverName: niclend.dev
+  metricsPort: 9842
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+
+nri:
+  enabled: false
+  # For a runtime that names a pod's namespace by /proc/PID/ns/net.
+  hostPID: false
+  metricsPort: 9843
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+
+# Where the daemons find the API server, if the service address does not work on the host's network.
+apiServer:
+  host: ""
+  port: 6443
+
+# NICs with these addresses are never offered, nor is the one with the node's.
+protectedAddresses: []
+
+# Paths on the node.
+paths:
+  state: /run/niclend # a network's niclend.stateDir must be the same
+  kubelet: /var/lib/kubelet
+  devicePlugins: /var/lib/kubelet/device-plugins # kubelet's --root-dir does not move it
+  netns: /var/run/netns
+  cdi: /var/run/cdi
+  nriSocket: /var/run/nri/nri.sock
+
+log:
+  level: info
+  format: text
+
+metrics:
+  # Serve /metrics on the node's address, without authentication.
+  enabled: true
+  # These two need the Prometheus operator.
+  podMonitor: false
+  prometheusRule: false
+  labels: {} # of both
+
+# What containerd's NRI validator has as tolerate_missing_plugins_annotation. Without it,
+# required_plugins would keep the required plugin itself from starting.
+nriExemptionAnnotation: tolerate-missing-nri-plugins.noderesource.dev
+
+# Run privileged, not with single capabilities: for a runtime whose seccomp profile forbids setns or fsopen.
+privileged: false
+
+# A new pod starts beside the old one, which stops once the new one has been ready for minReadySeconds.
+maxSurge: 10%
+minReadySeconds: 5
+readinessPeriodSeconds: 10
+
+priorityClassName: system-node-critical
+nodeSelector:
+  kubernetes.io/os: linux
+affinity: {}
+tolerations:
+  - operator: Exists
+podAnnotations: {}
+podLabels: {}
