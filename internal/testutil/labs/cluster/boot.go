@@ -70,7 +70,7 @@ func (c *Cluster) boot() error {
 
 	for _, step := range []func() error{
 		etcd.start, c.APIServer.start, c.Containerd.start, c.Containerd.waitReady,
-		func() error { return c.importImage(filepath.Join(c.state, "busybox.tar")) },
+		c.importImages,
 		c.APIServer.waitReady, c.Kubelet.start, scheduler.start, controllers.start,
 		func() error {
 			_, err := c.run(attachmentCRD, "kubectl", "create", "--validate=false", "-f", "-")
@@ -86,6 +86,15 @@ func (c *Cluster) boot() error {
 	}
 	fmt.Fprintf(os.Stderr, "lab: Kubernetes %s is up after %.1f s\n", c.Version, time.Since(began).Seconds())
 	return nil
+}
+
+func (c *Cluster) importImages() error {
+	archives, err := filepath.Glob(filepath.Join(c.state, "images", "*.tar"))
+	for _, archive := range archives {
+		_, failed := c.run("", "ctr", "-n", "k8s.io", "images", "import", "--local", archive)
+		err = errors.Join(err, failed)
+	}
+	return err
 }
 
 // writeCredentials makes one serving certificate, and one administrator's token for tests and components alike.

@@ -37,6 +37,7 @@ const (
 	BinDir      = "/opt/niclend/bin"     // the product's mains and those in cluster/cmd; on PATH
 	CNIBinDir   = "/opt/cni/bin"
 	SwitchNetns = "/run/netns/switch" // holds the far end of every NIC
+	ImageTag    = "lab"               // of the image "niclend", which has the product's mains
 
 	labDir = "/run/lab"
 )
@@ -192,17 +193,6 @@ func (c *Cluster) delete(t testing.TB, path, stdin string) {
 	_, err = c.run(stdin, "kubectl", "delete", "--ignore-not-found", cascade, "--now",
 		"--timeout", labenv.Patience.String(), "-f", path)
 	c.must(t, err)
-}
-
-// ImportImage makes the images in an OCI or docker archive available to pods.
-func (c *Cluster) ImportImage(t testing.TB, archive string) {
-	t.Helper()
-	c.must(t, c.importImage(archive))
-}
-
-func (c *Cluster) importImage(archive string) error {
-	_, err := c.run("", "ctr", "-n", "k8s.io", "images", "import", "--local", archive)
-	return err
 }
 
 func (c *Cluster) must(t testing.TB, errs ...error) {

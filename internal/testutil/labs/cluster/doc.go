@@ -19,22 +19,23 @@
 //
 //	func TestRail(t *testing.T) {
 //		lab.AddNIC(t, cluster.NIC{Name: "rail0", Addrs: []string{"192.0.2.2/24"}, FarAddrs: []string{"192.0.2.1/24"}})
-//		lab.Start(t, "niclend-dra", "--kubeconfig", cluster.Kubeconfig, "--node-name", cluster.NodeName)
+//		lab.Install(t, "niclend", "--set-file=dra.config=examples/dra/pools.yaml").Daemon("dra").Start(t)
 //		lab.Apply(t, "examples/pod.yaml")
 //		pod := lab.Pod("example")
 //		pod.WaitRunning(t)
 //		pod.Exec(t, "ping -c1 192.0.2.1")
 //	}
 //
-// All tests share one cluster and run one after another. What a method changes is undone when the test
+// Tests mostly wait for kubelet, so a long run shares them out among three clusters, or $NICLEND_CLUSTERS.
+// Those of one cluster run one after another. What a method changes is undone when the test
 // ends, in reverse order, so add NICs first, then daemons, then pods. A failure dumps pods, events and logs.
 // For what needs a later Kubernetes, branch on [Cluster.AtLeast] rather than skip.
 //
 // # The node
 //
 //   - /run, /var/lib and /var/log start empty, and changes to /etc and /opt stay on the node. Everything is at its usual path.
-//   - The only image is "busybox"; name it with imagePullPolicy IfNotPresent. Its default command idles and
-//     ends on SIGTERM, where "sleep" would hold a deletion for two seconds. See also [Cluster.ImportImage].
+//   - The only image besides the product's is "busybox"; name it with imagePullPolicy IfNotPresent. Its
+//     default command idles and ends on SIGTERM, where "sleep" would hold a deletion for two seconds.
 //   - The product's mains are in [BinDir], and so is every main below cluster/cmd. They are static, so a
 //     pod can run them from a hostPath mount.
 //   - [CNIBinDir] has niclend-cni, also as amd-host-device, and host-device, host-local, loopback, ptp, sbr, static and tuning.

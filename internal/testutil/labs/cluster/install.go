@@ -15,25 +15,40 @@ const condaPackages = "kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernete
 	"runc=1.4.1 etcd=3.4.16 kubernetes-helm=4.2.0"
 
 // install fills state with what the node runs: tools (links into the cache), bin (built from the
-// tree), cni and busybox.tar.
+// tree), cni, and images with busybox.tar and niclend.tar.
 func install(ctx context.Context, state string) error {
 	if err := labenv.Need("go", "bash", "micromamba", "apt-get", "dpkg-deb", "tar", "mount", "unshare"); err != nil {
 		return err
 	}
 	tools, bin, cni := filepath.Join(state, "tools"), filepath.Join(state, "bin"), filepath.Join(state, "cni")
-	if err := errors.Join(os.Mkdir(tools, 0o755), os.Mkdir(bin, 0o755), os.Mkdir(cni, 0o755)); err != nil {
+	images := filepath.Join(state, "images")
+	if err := errors.Join(os.Mkdir(tools, 0o755), os.Mkdir(bin, 0o755), os.Mkdir(cni, 0o755), os.Mkdir(images, 0o755)); err != nil {
 		return err
 	}
 	// Downloads and builds overlap.
 	downloaded := make(chan error, 1)
-	go func() { downloaded <- download(ctx, state, tools) }()
+	go func() { downloaded <- download(ctx, images, tools) }()
 	if err := errors.Join(build(ctx, tools, bin, cni), <-downloaded); err != nil {
 		return err
 	}
-	return installKubernetes(ctx, tools)
+	return errors.Join(packImage(ctx, bin, images), installKubernetes(ctx, tools))
 }
 
-func download(ctx context.Context, state, tools string) error {
+// packImage does as "make image" does, with the product's mains that are in bin.
+func packImage(ctx context.Context, bin, images string) error {
+	mains, err := filepath.Glob(filepath.Join(bin, "niclend*"))
+	if len(mains) == 0 {
+		return err
+	}
+	repo, err := labenv.RepoDir()
+	if err != nil {
+		return err
+	}
+	pack := []string{"run", "./adapters/deploy/mkimage", "-name", "niclend:" + ImageTag, "-o", filepath.Join(images, "niclend.tar")}
+	return labenv.Run(ctx, repo, "go", append(pack, mains...)...)
+}
+
+func download(ctx context.Context, images, tools string) error {
 	conda, err := labenv.CachedScript(ctx, "conda", "cluster/scripts/conda.sh", strings.Fields(condaPackages))
 	if err != nil {
 		return err
@@ -50,7 +65,7 @@ func download(ctx context.Context, state, tools string) error {
 		link(tools, promtool, "promtool"),
 		link(tools, filepath.Join(conda, "env/bin"), "etcd", "kube*", "runc", "helm"),
 		link(tools, filepath.Join(image, "bin"), "busybox"),
-		link(state, image, "busybox.tar"))
+		link(images, image, "busybox.tar"))
 }
 
 func build(ctx context.Context, tools, bin, cni string) error {

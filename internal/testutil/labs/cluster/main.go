@@ -3,13 +3,16 @@ package cluster
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 
 	"github.com/niclend/niclend/internal/testutil/labs/internal/labenv"
@@ -18,17 +21,22 @@ import (
 // stateEnv names the run's directory, and tells the test binary that it is on the node.
 const stateEnv = "NICLEND_LAB_STATE"
 
-// Main starts the test binary again on a new node, boots the cluster there, calls run, and returns
-// the status for os.Exit. Call it from TestMain.
+// Main starts the test binary again on new nodes, boots a cluster on each, calls run there, and returns
+// the status for os.Exit. Call it from TestMain, with a run that does no more than keep its argument and
+// call m.Run: it is called many times, and with nil to list the tests.
 func Main(run func(*Cluster) int) int {
 	var status int
 	var err error
-	if state := os.Getenv(stateEnv); state == "" {
+	flag.Parse()
+	switch state := os.Getenv(stateEnv); {
+	case testFlag("list") != "":
+		status = run(nil)
+	case state == "":
 		err = launch()
-	} else {
+	default:
 		var c *Cluster
 		if c, err = open(state); err == nil {
-			status = run(c)
+			status, err = runShare(func() int { return run(c) })
 		}
 	}
 	if err != nil {
@@ -45,32 +53,59 @@ func launch() (err error) {
 	}
 	ctx, stop := labenv.SignalContext()
 	defer stop()
+	// What the nodes have in common.
+	shared, err := labenv.NewState(ctx, "cluster-files", nil)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, shared.Finish(nil)) }()
+
+	labs, labsErr := labenv.LabsDir()
+	self, selfErr := os.Executable()
+	if err := errors.Join(labsErr, selfErr, visibleOnNode(labs, self, shared.Dir)); err != nil {
+		return err
+	}
+	nodes, err := shareOut(ctx, self, shared.Dir)
+	if err != nil {
+		return err
+	}
+	if err := install(ctx, shared.Dir); err != nil {
+		return err
+	}
+
+	command := append([]string{self}, os.Args[1:]...)
+	if !slices.ContainsFunc(command, func(arg string) bool { return strings.HasPrefix(arg, "-test.v") }) {
+		command = slices.Insert(command, 1, "-test.v") // or skips would not show
+	}
+	verdict := &labenv.Verdict{Out: os.Stdout}
+	errs := make([]error, nodes)
+	var turn sync.Mutex
+	var group sync.WaitGroup
+	for i := range nodes {
+		group.Go(func() {
+			out := &wholeTests{out: verdict, turn: &turn, hold: nodes > 1}
+			errs[i] = errors.Join(runNode(ctx, filepath.Join(labs, "cluster/scripts/node.sh"), shared.Dir, command, out), out.flush())
+		})
+	}
+	group.Wait()
+	if err := errors.Join(errs...); err != nil {
+		return err
+	}
+	return verdict.Err()
+}
+
+func runNode(ctx context.Context, script, shared string, command []string, out io.Writer) (err error) {
 	state, err := labenv.NewState(ctx, "cluster", removeCgroups)
 	if err != nil {
 		return err
 	}
 	defer func() { err = state.Finish(err) }()
-
-	labs, labsErr := labenv.LabsDir()
-	self, selfErr := os.Executable()
-	if err := errors.Join(labsErr, selfErr, visibleOnNode(labs, self, state.Dir)); err != nil {
+	if err := errors.Join(link(state.Dir, shared, "tools", "bin", "cni", "images"), makeCgroups(state.Dir)); err != nil {
 		return err
 	}
-	if err := install(ctx, state.Dir); err != nil {
-		return err
-	}
-	if err := makeCgroups(state.Dir); err != nil {
-		return err
-	}
-
-	args := os.Args[1:]
-	if !slices.ContainsFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "-test.v") }) {
-		args = append([]string{"-test.v"}, args...) // or skips would not show
-	}
-	verdict := &labenv.Verdict{Out: os.Stdout}
-	node := exec.CommandContext(ctx, "bash", append([]string{filepath.Join(labs, "cluster/scripts/node.sh"), state.Dir, self}, args...)...)
-	node.Env = nodeEnv(state.Dir)
-	node.Stdout, node.Stderr = verdict, os.Stderr
+	node := exec.CommandContext(ctx, "bash", append([]string{script, state.Dir}, command...)...)
+	node.Env = append(nodeEnv(state.Dir), queueEnv+"="+filepath.Join(shared, queueDir))
+	node.Stdout, node.Stderr = out, os.Stderr
 	// The death of PID 1 ends every process on the node, and its mounts and links go with them.
 	node.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWPID | syscall.CLONE_NEWUTS | syscall.CLONE_NEWIPC,
@@ -82,7 +117,7 @@ func launch() (err error) {
 	if err := node.Run(); err != nil {
 		return errors.Join(err, context.Cause(ctx))
 	}
-	return verdict.Err()
+	return nil
 }
 
 func visibleOnNode(paths ...string) error {

@@ -15,14 +15,14 @@ func BenchmarkDevicePluginIdle(b *testing.B) {
 	plugin := dpStartWith(b)
 	lab.WaitAllocatable(b, dpResource, 8)
 	watch := func(b *testing.B) {
-		cpu, runs := dpScheduled(b, plugin.pid())
+		cpu, runs := dpScheduled(b, plugin.PID(b))
 		for b.Loop() {
 			time.Sleep(time.Minute)
 		}
-		cpuAfter, runsAfter := dpScheduled(b, plugin.pid())
+		cpuAfter, runsAfter := dpScheduled(b, plugin.PID(b))
 		b.ReportMetric((cpuAfter-cpu)/1e6/float64(b.N), "cpu-ms/min")
 		b.ReportMetric((runsAfter-runs)/float64(b.N), "wakeups/min")
-		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", plugin.pid()))
+		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", plugin.PID(b)))
 		if err != nil {
 			b.Fatal(err)
 		}

@@ -22,59 +22,31 @@ const (
 	dpNetwork  = "amd-host-device-nad-nic"
 )
 
-// dpDaemon is the only code that knows how the device plugin is run.
+// dpDaemon is the device plugin, as the chart runs it.
 type dpDaemon struct {
-	process *cluster.Process
-	socket  string
+	*cluster.Daemon
+	release *cluster.Release
 }
 
-// dpStart starts an instance that reacts quickly, and waits until it is ready.
-func dpStart(t testing.TB) *dpDaemon {
+// dpStart installs a plugin that reacts quickly, and waits until it is ready.
+func dpStart(t testing.TB) dpDaemon {
 	t.Helper()
-	return dpStartWith(t, "--health-grace", "2s", "--health-interval", "250ms", "--reconcile-interval", "1s")
+	return dpStartWith(t, "--health-grace=2s", "--health-interval=250ms", "--reconcile-interval=1s")
 }
 
-func dpStartWith(t testing.TB, flags ...string) *dpDaemon {
+func dpStartWith(t testing.TB, flags ...string) dpDaemon {
 	t.Helper()
-	dir, err := os.MkdirTemp("/run", "probe")
-	if err != nil {
-		t.Fatal(err)
-	}
-	d := &dpDaemon{socket: dir + "/socket"}
-	d.process = lab.Start(t, "niclend-device-plugin",
-		append(flags, "--config", dpExamples+"pools.yaml", "--node-ip", cluster.NodeIP, "--probe-socket", d.socket)...)
-	d.waitReady(t)
+	release := installOnly(t, "devicePlugin", flags, "--set-file=devicePlugin.config="+dpExamples+"pools.yaml")
+	d := dpDaemon{release.Daemon("device-plugin"), release}
+	d.Start(t)
 	return d
 }
 
-func (d *dpDaemon) waitReady(t testing.TB) {
+// replace does a rolling update.
+func (d dpDaemon) replace(t testing.TB) {
 	t.Helper()
-	lab.Wait(t, "the device plugin to be ready", func() error {
-		out, err := netlab.Current(t).Command("niclend-device-plugin", "--probe", "readyz", "--probe-socket", d.socket).CombinedOutput()
-		if err != nil {
-			return fmt.Errorf("%w: %s", err, out)
-		}
-		return nil
-	})
-}
-
-func (d *dpDaemon) pid() int { return d.process.PID() }
-
-// kill ends the instance with SIGKILL. dpStart starts the next.
-func (d *dpDaemon) kill(t testing.TB) {
-	t.Helper()
-	d.process.Kill(t)
-}
-
-// replace does as a rolling update does: the old instance stops once the new one is ready.
-func (d *dpDaemon) replace(t testing.TB) {
-	t.Helper()
-	next := dpStart(t)
-	if status := d.process.Stop(t); status != 0 {
-		t.Errorf("the device plugin ended with status %d", status)
-	}
-	next.process.WaitLog(t, "registered with kubelet")
-	*d = *next
+	d.release.Roll(t, func() {}, d.Daemon)
+	waitLog(t, d.Pod(), "registered with kubelet")
 }
 
 // dpRail is a NIC on a /31 and a /64, with a route to an address behind its gateway.

@@ -141,7 +141,7 @@ func TestDevicePluginDisruptions(t *testing.T) {
 	expectWhole := func(after string) {
 		t.Helper()
 		t.Log("after", after)
-		plugin.waitReady(t)
+		plugin.Start(t) // only waits
 		lab.WaitAllocatable(t, dpResource, 3)
 		if capacity := lab.Node(t).Status.Capacity[dpResource]; capacity.Value() != 3 {
 			t.Errorf("capacity is %d", capacity.Value())
@@ -154,9 +154,9 @@ func TestDevicePluginDisruptions(t *testing.T) {
 		held[1].expectRoutedIn(t, pod, "net2")
 	}
 
-	plugin.kill(t)
+	plugin.Kill(t)
 	lab.WaitAllocatable(t, dpResource, 0)
-	plugin = dpStart(t)
+	plugin.Start(t)
 	expectWhole("the plugin was killed")
 	plugin.replace(t)
 	expectWhole("a rolling update")

@@ -4,12 +4,9 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/tools/clientcmd"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"sigs.k8s.io/yaml"
 
 	"github.com/niclend/niclend/internal/testutil/labs/cluster"
@@ -22,53 +19,12 @@ const (
 	nriCRD      = "adapters/deploy/chart/crds/niclend.dev_podnetworkprofiles.yaml"
 )
 
-// nriDaemon is the only code that knows how the NRI plugin is run.
-type nriDaemon struct {
-	process *cluster.Process
-	socket  string
-}
-
-// nriInstall installs the CRD and starts the plugin under its service account,
-// with only the capabilities that the manual names.
-func nriInstall(t *testing.T) *nriDaemon {
+// nriInstall installs the CRD and the plugin from the chart, and waits until the plugin is ready.
+func nriInstall(t *testing.T) *cluster.Daemon {
 	t.Helper()
-	lab.Apply(t, nriCRD)
-	lab.Apply(t, nriExamples+"rbac.yaml")
-	config, err := clientcmd.LoadFromFile(cluster.Kubeconfig)
-	nriMust(t, err)
-	token := strings.TrimSpace(lab.Run(t, "kubectl", "create", "token", "-n", "kube-system", "niclend-nri"))
-	for user := range config.AuthInfos {
-		config.AuthInfos[user] = &clientcmdapi.AuthInfo{Token: token}
-	}
-	dir, err := os.MkdirTemp("/run", "nri")
-	nriMust(t, err)
-	nriMust(t, clientcmd.WriteToFile(*config, dir+"/kubeconfig"))
-	d := &nriDaemon{socket: dir + "/socket"}
-	d.process = lab.Command(t, "setpriv", "--bounding-set=-all,+net_admin,+sys_admin", "--inh-caps=-all",
-		"niclend-nri", "--kubeconfig", dir+"/kubeconfig", "--node-name", cluster.NodeName, "--probe-socket", d.socket)
-	d.start(t)
-	return d
-}
-
-// start starts the plugin, unless it runs, and waits until it is ready.
-func (d *nriDaemon) start(t *testing.T) {
-	t.Helper()
-	d.process.Start(t)
-	lab.Wait(t, "the NRI plugin to be ready", func() error {
-		out, err := netlab.Current(t).Command("niclend-nri", "--probe", "readyz", "--probe-socket", d.socket).CombinedOutput()
-		if err != nil {
-			return fmt.Errorf("%w: %s", err, out)
-		}
-		return nil
-	})
-}
-
-// stop ends the plugin with SIGTERM, and keeps it down until start.
-func (d *nriDaemon) stop(t *testing.T) {
-	t.Helper()
-	if status := d.process.Stop(t); status != 0 {
-		t.Errorf("the NRI plugin ended with status %d", status)
-	}
+	daemon := installOnly(t, "nri", nil).Daemon("nri")
+	daemon.Start(t)
+	return daemon
 }
 
 func nriMust(t *testing.T, err error) {

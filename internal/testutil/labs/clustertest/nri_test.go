@@ -48,8 +48,8 @@ func TestNRIPrimaryInterface(t *testing.T) {
 	t.Log("a bad edit, and a restart while it stands")
 	nriPatch(t, "storage", `{"policy":{"ingress":{"allow":[{"peers":[{"cidr":"198.19.0.0/16","except":["192.0.2.0/24"]}]}]}}}`)
 	pod.WaitEvent(t, `NetworkProfileFailed: PodNetworkProfile "storage": policy.ingress.allow[0].peers[0].except[0] "192.0.2.0/24"`)
-	daemon.stop(t)
-	daemon.start(t)
+	daemon.Stop(t)
+	daemon.Start(t)
 	lab.ApplyYAML(t, nriProfile("more", `{podSelector: {matchLabels: {more: "yes"}}, policy: {ingress: {allow: [{ports: [{port: 9092}]}]}}}`))
 	wiretest.Serve(t, pod.ns, 9092)
 	nriIs(t, client, pod.at(9091), slices.Concat(pod.at(9090), pod.at(9092)))
@@ -114,7 +114,7 @@ func TestNRIMesh(t *testing.T) {
 func TestNRIPluginDown(t *testing.T) {
 	daemon := nriInstall(t)
 	lab.Apply(t, nriExamples+"profile.yaml")
-	daemon.stop(t)
+	daemon.Stop(t)
 
 	unguarded := cluster.NewPod("unguarded")
 	unguarded.Labels = map[string]string{"app": "storage"}
@@ -136,7 +136,7 @@ func TestNRIPluginDown(t *testing.T) {
 		}
 	}
 
-	daemon.start(t)
+	daemon.Start(t)
 	nriBecomes(t, client, early.at(9090), early.at(9091))
 	for _, name := range []string{"storage", "held"} {
 		pod := nriServe(t, lab.Pod(name), 9090, 9091)
@@ -145,7 +145,7 @@ func TestNRIPluginDown(t *testing.T) {
 
 	t.Log("containerd restarts under the plugin")
 	lab.Containerd.Restart(t)
-	daemon.start(t)
+	daemon.Start(t)
 	unguarded.Name = "late"
 	late := nriServe(t, lab.CreatePod(t, unguarded), 9090, 9091)
 	nriIs(t, client, late.at(9090), late.at(9091))

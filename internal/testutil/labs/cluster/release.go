@@ -1,0 +1,149 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+)
+
+const (
+	// Chart is the product's Helm chart, named from RepoDir.
+	Chart = "adapters/deploy/chart"
+	// ReleaseNamespace is where [Cluster.Install] puts it.
+	ReleaseNamespace = "kube-system"
+)
+
+// Release is an installation of the chart.
+type Release struct {
+	Name string
+
+	cluster *Cluster
+	watch   watch.Interface
+	removed bool
+
+	mu sync.Mutex
+	// pods has the last that was seen of each pod, also of those that are gone.
+	pods map[string]*corev1.Pod
+}
+
+// Install installs the chart, with more flags for helm, and uninstalls it when the test ends. It does not wait for the pods.
+func (c *Cluster) Install(t testing.TB, name string, flags ...string) *Release {
+	t.Helper()
+	r := &Release{Name: name, cluster: c, pods: map[string]*corev1.Pod{}}
+	var err error
+	// From the cache as it is: with the lab's etcd, a watch from the latest version ends at once.
+	r.watch, err = c.Client.CoreV1().Pods(ReleaseNamespace).Watch(context.Background(), metav1.ListOptions{LabelSelector: r.selector(), ResourceVersion: "0"})
+	c.must(t, err)
+	t.Cleanup(r.watch.Stop)
+	go func() {
+		for event := range r.watch.ResultChan() {
+			if pod, ok := event.Object.(*corev1.Pod); ok {
+				r.mu.Lock()
+				r.pods[pod.Name] = pod
+				r.mu.Unlock()
+			}
+		}
+	}()
+	c.cleanup(t, func() { r.Uninstall(t) })
+	// The schema of the whole API, which helm would fetch to validate against, takes it longer than all else.
+	r.helm(t, append([]string{"install", name, Chart, "--disable-openapi-validation",
+		"--set=image.tag=" + ImageTag + ",image.pullPolicy=Never,minReadySeconds=0"}, flags...)...)
+	return r
+}
+
+func (r *Release) selector() string { return "app.kubernetes.io/instance=" + r.Name }
+
+func (r *Release) helm(t testing.TB, args ...string) {
+	t.Helper()
+	r.cluster.Run(t, "helm", append(args, "--namespace", ReleaseNamespace)...)
+}
+
+// Upgrade changes values, and does not wait for the pods.
+func (r *Release) Upgrade(t testing.TB, flags ...string) {
+	t.Helper()
+	r.helm(t, append([]string{"upgrade", r.Name, Chart, "--disable-openapi-validation", "--reset-then-reuse-values"}, flags...)...)
+}
+
+// Roll is a rolling update that calls overlap while each of the daemons has an old and a new instance.
+// The old ones must end with status 0.
+func (r *Release) Roll(t testing.TB, overlap func(), daemons ...*Daemon) {
+	t.Helper()
+	var old []Daemon
+	for _, d := range daemons {
+		d.Start(t)
+		d.Pod().WaitRunning(t) // or the controller would not wait for its successor
+		old = append(old, *d)
+	}
+	r.Upgrade(t, "--set=minReadySeconds=3600,readinessPeriodSeconds=1", "--set-string=podAnnotations.replaces="+old[0].pod)
+	for _, d := range daemons {
+		d.pod, d.before = "", d.pod
+		d.Start(t)
+	}
+	overlap()
+	for _, d := range old {
+		if _, err := d.find(); err != nil {
+			t.Errorf("the old instance did not last through the overlap: %v", err)
+		}
+	}
+	r.Upgrade(t, "--set=minReadySeconds=0")
+	for _, d := range old {
+		d.Pod().WaitGone(t)
+		r.expectCleanEnd(t, d.pod)
+	}
+}
+
+// Uninstall removes the release, unless that is done, and waits until its pods are gone.
+// The daemons that were running must end with status 0.
+func (r *Release) Uninstall(t testing.TB) {
+	t.Helper()
+	if r.removed {
+		return
+	}
+	r.removed = true
+	pods, err := r.list("")
+	r.cluster.must(t, err)
+	r.helm(t, "uninstall", r.Name, "--ignore-not-found")
+	r.cluster.Wait(t, "the pods of "+r.Name+" to go", func() error {
+		left, err := r.list("")
+		if len(left) > 0 {
+			return errors.New(left[0].Name + " is " + describeStatus(&left[0]))
+		}
+		return err
+	})
+	for _, pod := range pods {
+		if slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return s.State.Running != nil }) {
+			r.expectCleanEnd(t, pod.Name)
+		}
+	}
+}
+
+func (r *Release) list(more string) ([]corev1.Pod, error) {
+	list, err := r.cluster.Client.CoreV1().Pods(ReleaseNamespace).List(context.Background(), metav1.ListOptions{LabelSelector: r.selector() + more})
+	if err != nil {
+		return nil, err
+	}
+	return list.Items, nil
+}
+
+func (r *Release) expectCleanEnd(t testing.TB, name string) {
+	t.Helper()
+	r.cluster.Wait(t, "the exit status of "+name, func() error {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		pod := r.pods[name]
+		if pod == nil || len(pod.Status.ContainerStatuses) == 0 || pod.Status.ContainerStatuses[0].State.Terminated == nil {
+			return fmt.Errorf("the last that was seen of it is %v", pod)
+		}
+		if end := pod.Status.ContainerStatuses[0].State.Terminated; end.ExitCode != 0 {
+			t.Errorf("%s ended with status %d: %s", name, end.ExitCode, end.Message)
+		}
+		return nil
+	})
+}
