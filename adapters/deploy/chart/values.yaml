@@ -13,7 +13,7 @@ cni:
   binDir: /opt/cni/bin
   # Also install it in place of these: host-device, amd-host-device.
   dropIns: []
-  # Remove the plugin and put back what it replaced, on each node as soon as it has no NIC on loan.
+  # Remove the plugin and put back what it replaced. A node waits until the plugin has no NIC on loan.
   uninstall: false
   resources:
     requests: {cpu: 5m, memory: 32Mi}

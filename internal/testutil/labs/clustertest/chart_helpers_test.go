@@ -15,6 +15,7 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/niclend/niclend/internal/testutil/labs/cluster"
 )
@@ -42,6 +43,21 @@ func waitLog(t testing.TB, pod cluster.Pod, text string) {
 		}
 		return nil
 	})
+}
+
+func draFilesGone() error {
+	for _, pattern := range []string{"/run/cdi/niclend.dev*", "/run/niclend/dra/*/*/*", "/run/niclend/loans/*.json"} {
+		if left, _ := filepath.Glob(pattern); len(left) > 0 {
+			return fmt.Errorf("left: %v", left)
+		}
+	}
+	return nil
+}
+
+// draDeleteSlices does what kubelet does 30 s after a driver has gone.
+func draDeleteSlices(t testing.TB) {
+	draCheck(t, lab.Client.ResourceV1().ResourceSlices().DeleteCollection(context.Background(),
+		metav1.DeleteOptions{}, metav1.ListOptions{FieldSelector: "spec.driver=niclend.dev"}))
 }
 
 func chartMust(t testing.TB, err error) {

@@ -108,6 +108,9 @@ func TestChartAllAdapters(t *testing.T) {
 		}
 	}
 	chartExpectAlerts(t, chartScrape(t, dra.Pod()))
+	if status, err := cni.Pod().TryExec("niclend", "status"); err != nil || !strings.Contains(status, "default/claimed-during") {
+		t.Errorf("niclend status in a pod of the release: %v\n%s", err, status)
+	}
 
 	t.Log("a lost carrier, and a return that is stuck behind a link with the NIC's name")
 	rails[2].SetCarrier(t, false)
