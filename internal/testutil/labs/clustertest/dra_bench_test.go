@@ -13,7 +13,7 @@ import (
 
 // draReportMemory reports the driver's resident set: now, at its peak, and the part that is not the program's file.
 func draReportMemory(b *testing.B, driver *draDaemon) {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", driver.pid()))
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", driver.daemon.PID(b)))
 	draCheck(b, err)
 	for field, unit := range map[string]string{"VmRSS": "MB-resident", "VmHWM": "MB-peak", "RssAnon": "MB-anonymous"} {
 		kB, err := strconv.ParseFloat(string(regexp.MustCompile(field + `:\s*(\d+)`).FindSubmatch(status)[1]), 64)
