@@ -7,8 +7,9 @@ RACE := $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9.-]+:.*## / {printf "%-20s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
+# gRPC's tracing page would keep the linker from dropping unused methods.
 build: ## Build the five programs into bin/
-	CGO_ENABLED=0 go build -o bin/ ./adapters/cmd/...
+	CGO_ENABLED=0 go build -tags=grpcnotrace -o bin/ ./adapters/cmd/...
 
 test: ## Run the tests against the real kernel, in throw-away namespaces
 	@$(if $(RACE),,echo 'no C compiler: running without the race detector' >&2)

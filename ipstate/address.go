@@ -30,6 +30,10 @@ type Address struct {
 	Protocol uint8  `json:"protocol,omitempty"`
 	// Lifetime is nil for an address that is valid and preferred for ever.
 	Lifetime *Lifetime `json:"lifetime,omitempty"`
+	// Tentative says that duplicate detection had not passed, and Duplicate that it
+	// had failed. Such an address is restored with detection, and others without.
+	Tentative bool `json:"tentative,omitempty"`
+	Duplicate bool `json:"duplicate,omitempty"`
 	// SubnetRouteRemoved says that the route which the kernel adds for this
 	// address had been deleted or replaced.
 	SubnetRouteRemoved bool `json:"subnetRouteRemoved,omitempty"`
@@ -70,14 +74,18 @@ type liveAddress struct {
 	status uint32 // all IFA_F_* bits
 }
 
-// relearned reports whether the kernel made the address and will make it again.
-func (a liveAddress) relearned() bool {
-	if a.Prefix.Addr().Is4() {
-		return false
-	}
-	// Before IFA_PROTO, only these flags tell an autoconfigured address.
-	slaac := a.status&(unix.IFA_F_MANAGETEMPADDR|unix.IFA_F_PERMANENT|unix.IFA_F_NOPREFIXROUTE|unix.IFA_F_NODAD) == unix.IFA_F_MANAGETEMPADDR
-	return a.Protocol == ifaProtoKernelRA || a.Protocol == ifaProtoKernelLL || a.status&unix.IFA_F_TEMPORARY != 0 || slaac
+// autoconfigured reports whether the address is from a router advertisement.
+// Where the kernel does not mark its own, only the flags tell.
+func (a liveAddress) autoconfigured(marked bool) bool {
+	const flags = unix.IFA_F_MANAGETEMPADDR | unix.IFA_F_PERMANENT | unix.IFA_F_NOPREFIXROUTE | unix.IFA_F_NODAD
+	return a.Prefix.Addr().Is6() &&
+		(a.Protocol == ifaProtoKernelRA || a.status&unix.IFA_F_TEMPORARY != 0 || !marked && a.status&flags == unix.IFA_F_MANAGETEMPADDR)
+}
+
+// KernelMade reports whether the kernel makes this address on any link, or gets
+// it from a router.
+func (a Address) KernelMade() bool {
+	return a.Prefix.Addr().Is6() && (a.Protocol == ifaProtoKernelLL || a.Protocol == ifaProtoKernelRA)
 }
 
 // addresses lists those of one link, or of all if index is zero.
@@ -93,6 +101,7 @@ func (s *scope) addresses(index int) ([]liveAddress, error) {
 		a.Address = Address{
 			Prefix: netip.PrefixFrom(local, int(m[1])), Broadcast: rtnl.Addr(attrs.Get(unix.IFA_BROADCAST)),
 			Scope: m[3], Flags: a.status & addressSettings,
+			Tentative: a.status&unix.IFA_F_TENTATIVE != 0, Duplicate: a.status&unix.IFA_F_DADFAILED != 0,
 			Metric: rtnl.U32(attrs.Get(unix.IFA_RT_PRIORITY)), Protocol: rtnl.U8(attrs.Get(ifaProto)),
 		}
 		if far != local {
@@ -122,13 +131,16 @@ func (s *scope) addressesElsewhere() (map[netip.Addr]bool, error) {
 
 func (s *scope) hasTentativeAddress() bool {
 	live, _ := s.addresses(s.link.Index)
-	return slices.ContainsFunc(live, func(a liveAddress) bool { return a.status&unix.IFA_F_TENTATIVE != 0 })
+	return slices.ContainsFunc(live, func(a liveAddress) bool { return a.Tentative && !a.Duplicate })
 }
 
 func (s *scope) captureAddresses(state *State) error {
 	live, err := s.addresses(s.link.Index)
+	marked := slices.ContainsFunc(live, func(a liveAddress) bool { return a.KernelMade() })
 	for _, a := range live {
-		if !a.relearned() {
+		if a.autoconfigured(marked) {
+			state.Learned.Addresses = append(state.Learned.Addresses, a.Address)
+		} else {
 			state.Addresses = append(state.Addresses, a.Address)
 		}
 	}
@@ -136,7 +148,7 @@ func (s *scope) captureAddresses(state *State) error {
 }
 
 func (s *scope) addressFixes(want *State) (fixes []fix, _ error) {
-	if len(want.Addresses) == 0 {
+	if len(want.Addresses) == 0 && !want.Link.Carrier {
 		return nil, nil
 	}
 	live, err := s.addresses(s.link.Index)
@@ -146,6 +158,11 @@ func (s *scope) addressFixes(want *State) (fixes []fix, _ error) {
 	flags := map[string]uint32{}
 	for _, a := range live {
 		flags[a.String()] = a.Flags
+		// The kernel's new link-local address need not be the old one: that may have
+		// been deleted, or made from another MAC.
+		if a.Protocol == ifaProtoKernelLL && a.KernelMade() && want.Link.Carrier && !hasAddress(want.Addresses, a.Prefix.Addr()) {
+			fixes = append(fixes, fix{"no address " + a.String(), s.send(unix.RTM_DELADDR, 0, s.encodeAddress(a.Address))})
+		}
 	}
 	// The order decides which address is the default source. IPv4 lists
 	// addresses oldest first and IPv6 newest first.
@@ -158,14 +175,14 @@ func (s *scope) addressFixes(want *State) (fixes []fix, _ error) {
 			if !present {
 				v4 = append(v4, fix{what, add})
 			}
-		case !present && s.link.Up():
+		case !present && s.link.Up() && !a.Tentative && !a.Peer.IsValid(): // changing one with a peer adds a route
 			v6 = append(v6, fix{what, func() error { return s.addSettled(a) }})
 		case !present || has&^a.Flags&unix.IFA_F_NODAD != 0:
 			v6 = append(v6, fix{what, add})
 		}
 	}
 	slices.Reverse(v6)
-	return append(v4, v6...), nil
+	return slices.Concat(v4, v6, fixes), nil
 }
 
 // addSettled adds an IPv6 address without duplicate detection, which would keep

@@ -16,17 +16,11 @@ func monotonic() time.Duration {
 	return time.Duration(now.Nano())
 }
 
-// Lapsed names the addresses and routes whose time has run out since the
-// capture, and the routes that needed those addresses. Restore leaves them out.
-func (s *State) Lapsed() []string {
-	_, lapsed := s.aged()
-	return lapsed
-}
-
-// aged returns the state as it would be now, had the link never left.
-func (s *State) aged() (_ *State, lapsed []string) {
+// aged returns the state as it would be now, had the link never left, and names
+// what has expired with the routes that needed it.
+func (s *State) aged() (_ State, lapsed []string) {
 	if s.Clock == 0 {
-		return s, nil
+		return *s, nil
 	}
 	elapsed := uint32(max(monotonic()-s.Clock, 0) / time.Second)
 	left := func(seconds uint32) uint32 {
@@ -71,7 +65,7 @@ func (s *State) aged() (_ *State, lapsed []string) {
 		r.Expires = left(r.Expires)
 		now.Routes = append(now.Routes, r)
 	}
-	return &now, lapsed
+	return now, lapsed
 }
 
 func hasAddress(addresses []Address, addr netip.Addr) bool {

@@ -7,9 +7,6 @@ import (
 // Capture reads the state of the link with the given name or altname, and
 // changes nothing. Do it before the link goes down, which drops its routes.
 // The error matches syscall.ENODEV if there is no such link.
-//
-// What the kernel learns again by itself is left out: its own link-local
-// addresses, and addresses and routes from router advertisements.
 func (n *Namespace) Capture(link string) (*State, error) {
 	s, err := n.scopeOf(link)
 	if err != nil {
@@ -17,11 +14,13 @@ func (n *Namespace) Capture(link string) (*State, error) {
 	}
 	state := &State{Clock: monotonic()}
 	// The sysctls are a hundred files and need no netlink, so they are read meanwhile.
-	var sysctls map[string]string
+	var sysctls, forwarding map[string]string
 	sysctlsDone := make(chan error, 1)
 	go func(name string) {
 		var err error
-		sysctls, err = n.readSysctls(name)
+		if sysctls, err = n.readSysctls(name); err == nil {
+			forwarding, err = n.readForwarding()
+		}
 		sysctlsDone <- err
 	}(s.link.Name)
 	err = s.capture(state)
@@ -31,7 +30,7 @@ func (n *Namespace) Capture(link string) (*State, error) {
 	if err != nil {
 		return nil, fmt.Errorf("capture %s: %w", link, err)
 	}
-	state.Sysctls = sysctls
+	state.Sysctls, state.Forwarding = sysctls, forwarding
 	return state, nil
 }
 

@@ -81,6 +81,7 @@ func (s *State) items() items {
 		return min(seconds, 1)
 	}
 	for _, a := range s.Addresses {
+		a.Tentative = false
 		if t := a.Lifetime; t != nil {
 			a.Lifetime = &Lifetime{Valid: finite(t.Valid), Preferred: finite(t.Preferred)}
 		}

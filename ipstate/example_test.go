@@ -22,7 +22,7 @@ func Example() {
 
 	// ... move the link away and back ...
 
-	if err := host.Restore("lo", state); err != nil {
+	if _, err := host.Restore("lo", state); err != nil {
 		log.Fatal(err)
 	}
 	now, _ := host.Capture("lo")

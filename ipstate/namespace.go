@@ -51,6 +51,9 @@ type scope struct {
 	// self is the link's name in the State, which its real name may differ from.
 	self  string
 	names map[int]string
+	// skipped names what a restore leaves out, and taken holds the nexthop IDs that others now use.
+	skipped []string
+	taken   map[uint32]bool
 }
 
 func (n *Namespace) scope() *scope { return &scope{Namespace: n, names: map[int]string{}} }

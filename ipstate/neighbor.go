@@ -64,7 +64,7 @@ func (s *scope) decodeNeighbor(m []byte) (Neighbor, bool) {
 		extra = extra.Put(ndaProtocol, protocol)
 	}
 	// The kernel makes NOARP entries too: for groups, and for all on a link without ARP.
-	byHand := n.Flags&unix.NTF_PROXY != 0 || n.State&unix.NUD_PERMANENT != 0 ||
+	byHand := n.Flags&(unix.NTF_PROXY|unix.NTF_EXT_LEARNED) != 0 || n.State&unix.NUD_PERMANENT != 0 ||
 		n.State&unix.NUD_NOARP != 0 && len(mac) == 6 && mac[0]&1 == 0 && s.link.Flags&unix.IFF_NOARP == 0
 	if rtnl.U32(attrs.Get(ndaFlagsExt))&ntfExtManaged != 0 { // the kernel keeps it resolved
 		n.MAC, n.State, byHand = "", unix.NUD_NONE, true

@@ -41,6 +41,8 @@ const (
 	nexthopGroupTypeRes       = 1
 )
 
+var errTaken = errors.New("another nexthop has taken the ID")
+
 func (s *State) hasNexthop(id uint32) bool {
 	return slices.ContainsFunc(s.Nexthops, func(n Nexthop) bool { return n.ID == id })
 }
@@ -102,6 +104,7 @@ func (s *scope) nexthopFixes(want *State) (fixes []fix, _ error) {
 		return nil, err
 	}
 	live := map[uint32]Nexthop{}
+	s.taken = map[uint32]bool{}
 	for _, n := range all {
 		live[n.ID] = n
 	}
@@ -112,7 +115,10 @@ func (s *scope) nexthopFixes(want *State) (fixes []fix, _ error) {
 		case exists && len(n.Members) == 0 && have.Path.Link != "":
 			continue
 		case exists && (len(n.Members) == 0 || len(have.Members) == 0):
-			fixes = append(fixes, fix{n.String(), func() error { return errors.New("another nexthop has taken its ID") }})
+			fallthrough
+		case slices.ContainsFunc(n.Members, func(m Member) bool { return s.taken[m.ID] }):
+			s.taken[n.ID] = true
+			fixes = append(fixes, fix{n.String(), func() error { return errTaken }})
 			continue
 		case exists: // the group has shrunk
 			own := slices.DeleteFunc(slices.Clone(n.Members), func(m Member) bool { return !want.hasNexthop(m.ID) })
@@ -125,7 +131,8 @@ func (s *scope) nexthopFixes(want *State) (fixes []fix, _ error) {
 		default:
 			n.Members = slices.DeleteFunc(slices.Clone(n.Members), func(m Member) bool { return !want.hasNexthop(m.ID) && live[m.ID].ID == 0 })
 		}
-		fixes = append(fixes, fix{n.String(), s.send(unix.RTM_NEWNEXTHOP, how, s.encodeNexthop(n))})
+		add := s.send(unix.RTM_NEWNEXTHOP, how, s.encodeNexthop(n))
+		fixes = append(fixes, fix{n.String(), func() error { return s.insist(want.Link.table(), []Path{n.Path}, add) }})
 	}
 	return fixes, nil
 }

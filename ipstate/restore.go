@@ -26,6 +26,8 @@ func (e *IncompleteError) Error() string {
 	return strings.Join(e.Missing, "; ")
 }
 
+var errNoLink = errors.New("the state names no link")
+
 // A fix is one difference between the kernel and a State, and the way to end it.
 type fix struct {
 	what  string
@@ -47,60 +49,70 @@ func (s *scope) steps() []step {
 // Restore brings the link that is now called link to the given state, its name
 // included, and reads everything again to verify it. It sets the link's own
 // settings, adds what is missing, and leaves what others have added or changed.
-// Timed items get the lifetime they have left; see State.Lapsed.
+// Timed items get the lifetime they have left.
 //
-// It does not wait. It does all it can, and reports the rest in an
-// *IncompleteError. It can be repeated, also after being killed.
-func (n *Namespace) Restore(link string, state *State) error {
+// skipped names what has no place any more: it has expired, or others have
+// replaced it. Restore does not wait. It does all it can, and reports the rest in
+// an *IncompleteError. It can be repeated, also after being killed.
+func (n *Namespace) Restore(link string, state *State) (skipped []string, _ error) {
+	return n.Resume(link, state, nil)
+}
+
+// Resume is Restore for what an earlier one left, given its IncompleteError.Missing.
+// Any other difference has been made since, and stays. With nil it is Restore.
+func (n *Namespace) Resume(link string, state *State, left []string) (skipped []string, _ error) {
 	s, want, err := n.prepare(link, state)
 	if err != nil {
-		return err
+		return nil, err
+	}
+	theirs := map[string]bool{}
+	if left != nil {
+		err = s.compare(want, func(f fix) {
+			theirs[f.what] = !slices.ContainsFunc(left, func(item string) bool { return item == f.what || strings.HasPrefix(item, f.what+": ") })
+		})
 	}
 	// One fix can enable or undo another, so go round until nothing changes.
 	const mostRounds = 12
 	var missing, before []string
-	for range mostRounds {
+	for round := 0; err == nil && round < mostRounds && (round == 0 || !slices.Equal(missing, before)); round++ {
 		before, missing = missing, nil
-		err := s.compare(want, func(f fix) {
+		err = s.compare(want, func(f fix) {
+			if theirs[f.what] {
+				return
+			}
 			if err := f.apply(); err != nil {
 				f.what += ": " + err.Error()
 			}
 			missing = append(missing, f.what)
 		})
-		if err != nil {
-			return fmt.Errorf("restore %s: %w", link, err)
-		}
 		if len(missing) == 0 {
-			return nil
-		}
-		if slices.Equal(missing, before) {
 			break
 		}
 	}
-	return &IncompleteError{Missing: missing, Waiting: s.link.Up() && (!s.link.Carrier() || s.hasTentativeAddress())}
-}
-
-// Missing names what Restore would change, and changes nothing.
-func (n *Namespace) Missing(link string, state *State) (missing []string, err error) {
-	s, want, err := n.prepare(link, state)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("restore %s: %w", link, err)
 	}
-	err = s.compare(want, func(f fix) { missing = append(missing, f.what) })
-	return missing, err
+	if slices.Sort(s.skipped); len(missing) > 0 {
+		err = &IncompleteError{Missing: missing, Waiting: s.link.Up() && (!s.link.Carrier() || s.hasTentativeAddress())}
+	}
+	return slices.Compact(s.skipped), err
 }
 
 func (n *Namespace) prepare(link string, state *State) (*scope, *State, error) {
 	if state == nil || state.Link.Name == "" {
-		return nil, nil, errors.New("the state names no link")
+		return nil, nil, errNoLink
 	}
 	s, err := n.scopeOf(link)
 	if err != nil {
 		return nil, nil, err
 	}
 	s.self = state.Link.Name
-	want, _ := state.aged()
-	return s, want, nil
+	want, lapsed := state.aged()
+	for _, item := range lapsed {
+		s.skip(item, "it has expired, or needs an address that has")
+	}
+	want.Sysctls, err = n.followForwarding(state)
+	return s, &want, err
 }
 
 func (s *scope) compare(want *State, each func(fix)) error {
@@ -123,6 +135,8 @@ func (s *scope) compare(want *State, each func(fix)) error {
 	}
 	return nil
 }
+
+func (s *scope) skip(item, why string) { s.skipped = append(s.skipped, item+": "+why) }
 
 // send returns the apply function of a fix that is one request.
 func (s *scope) send(kind, flags uint16, body []byte) func() error {

@@ -37,7 +37,7 @@ type Route struct {
 	Extra  Raw `json:"extra,omitempty"`
 	// Expires is the seconds that an IPv6 route has left, or zero for ever.
 	Expires uint32 `json:"expires,omitempty"`
-	// Order is set when several IPv4 routes have this destination, table and
+	// Order is set when several routes have this destination, table and
 	// metric, as NICs on one subnet do. It names the link of each; the first wins.
 	Order []string `json:"order,omitempty"`
 }
@@ -49,6 +49,8 @@ type Path struct {
 	OnLink  bool       `json:"onLink,omitempty"`
 	// Weight is zero unless the route has several paths.
 	Weight int `json:"weight,omitempty"`
+	// Down says that the link was down. The kernel keeps such a path, but takes no new one.
+	Down bool `json:"down,omitempty"`
 	// Extra holds encapsulation and realms.
 	Extra Raw `json:"extra,omitempty"`
 }
@@ -60,9 +62,9 @@ func (p Path) String() string {
 	return "dev " + p.Link
 }
 
-// same compares paths apart from their weights, which a lone path does not show.
+// same compares paths apart from their state and their weights, which a lone path does not show.
 func (p Path) same(q Path) bool {
-	p.Weight = q.Weight
+	p.Weight, p.Down = q.Weight, q.Down
 	return p == q
 }
 
@@ -215,6 +217,7 @@ func (s *scope) decodeRoute(m rtnl.Route) Route {
 
 func (s *scope) decodePath(p rtnl.Path) Path {
 	path := Path{Link: s.nameOf(p.Link), OnLink: p.Flags&unix.RTNH_F_ONLINK != 0, Weight: p.Weight}
+	path.Down = p.Flags&unix.RTNH_F_DEAD != 0 && path.Link != s.self && !s.isUp(path.Link)
 	var extra rtnl.Attrs
 	for kind, v := range p.Attrs.All {
 		switch kind {

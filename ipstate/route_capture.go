@@ -63,27 +63,61 @@ func (s *scope) captureRoutes(state *State) error {
 		return err
 	}
 	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
-		// The kernel can filter by link, but that hides the routes that only use
-		// the link's address, and the routes that compete with its own.
-		filter := s.link.Index
-		if family == unix.AF_INET && s.link.Up() || slices.ContainsFunc(state.Addresses, func(a Address) bool { return rtnl.Family(a.Prefix.Addr()) == family }) {
-			filter = 0
+		// The kernel can filter by link, but that hides the routes that only use the
+		// link's address, and those that compete with its own. So it only serves to
+		// find that the link has nothing of a family.
+		var routes []Route
+		used := slices.ContainsFunc(state.Addresses, func(a Address) bool { return rtnl.Family(a.Prefix.Addr()) == family && !a.KernelMade() })
+		if !used {
+			routes, err = s.scanRoutes(family, s.link.Index, sources, state.Nexthops)
+			used = len(state.Nexthops) > 0 || slices.ContainsFunc(routes, func(r Route) bool { return !r.implied() })
 		}
-		routes, err := s.scanRoutes(family, filter, sources, state.Nexthops)
+		if used && err == nil {
+			routes, err = s.scanRoutes(family, 0, sources, state.Nexthops)
+		}
 		if err != nil {
 			return err
 		}
 		state.Routes = append(state.Routes, routes...)
 	}
 	state.markRemovedSubnetRoutes()
-	state.Routes = slices.DeleteFunc(state.Routes, func(r Route) bool {
-		if slices.ContainsFunc(r.Paths, Path.runsProgram) {
+	all, acceptsRA := state.Routes, s.acceptsRA()
+	state.Routes = nil
+	for _, r := range all {
+		switch {
+		case slices.ContainsFunc(r.Paths, Path.runsProgram):
 			state.Uncaptured = append(state.Uncaptured, "route "+r.String()+", which runs a BPF program")
-			return true
+		case r.implied():
+		case r.Destination.Addr().Is6() && acceptsRA && (r.Protocol == unix.RTPROT_RA || r.Protocol == unix.RTPROT_KERNEL && r.Expires != 0):
+			state.Learned.Routes = append(state.Learned.Routes, r)
+		default:
+			state.keep(r)
 		}
-		return r.relearned()
-	})
+	}
 	return nil
+}
+
+func (s *State) keep(r Route) {
+	if r.Destination.Addr().Is6() { // IPv6 adds a route behind its equals, always
+		if len(r.Order) > 0 && r.Order[len(r.Order)-1] != r.via() && r.via() == s.Link.Name {
+			s.Uncaptured = append(s.Uncaptured, "the place of route "+r.String()+" ahead of its equals on other links")
+		}
+		r.Order = nil
+	}
+	// A route cannot wait for the router to give its source address out again.
+	if i := slices.IndexFunc(s.Learned.Addresses, func(a Address) bool { return a.Prefix.Addr() == r.Source }); i >= 0 && !hasAddress(s.Addresses, r.Source) {
+		s.Addresses = append(s.Addresses, s.Learned.Addresses[i])
+	}
+	s.Routes = append(s.Routes, r)
+}
+
+// acceptsRA reports whether the kernel handles router advertisements on the link.
+// If not, routes that claim to be from one are a network manager's.
+func (s *scope) acceptsRA() bool {
+	conf := s.link.Attrs.Get(unix.IFLA_AF_SPEC).Get(unix.AF_INET6).Get(unix.IFLA_INET6_CONF)
+	const acceptRA = 3 * 4 // after forwarding, hop limit and MTU
+	accept := rtnl.U32(conf[min(acceptRA, len(conf)):])
+	return accept == 2 || accept != 0 && rtnl.U32(conf) == 0
 }
 
 // exclusiveAddresses returns the addresses that leave the namespace with the link.
@@ -113,7 +147,7 @@ func (s *scope) scanRoutes(family uint8, filter int, sources map[netip.Addr]bool
 	)
 	endRun := func() {
 		for ; inRun < len(kept); inRun++ {
-			if len(run) > 1 && family == unix.AF_INET {
+			if len(run) > 1 {
 				kept[inRun].rivals = slices.Clone(run)
 			}
 		}
@@ -150,22 +184,20 @@ func (s *scope) scanRoutes(family uint8, filter int, sources map[netip.Addr]bool
 	return routes, err
 }
 
-// relearned reports whether the kernel made the route and will make it again.
-// Subnet and broadcast routes are kept all the same, as their order matters.
-func (r Route) relearned() bool {
-	if r.Protocol == unix.RTPROT_KERNEL && r.Type != unix.RTN_UNICAST {
-		return r.Type != unix.RTN_BROADCAST
-	}
+// implied reports whether the route comes with the link or an address. Subnet and
+// broadcast routes do too, but are kept as their order matters.
+func (r Route) implied() bool {
 	dst := r.Destination.Addr()
-	return dst.Is6() && (r.Protocol == unix.RTPROT_RA ||
-		r.Protocol == unix.RTPROT_KERNEL && (r.Expires != 0 || dst.IsLinkLocalUnicast() || dst.IsMulticast()))
+	return r.Protocol == unix.RTPROT_KERNEL &&
+		(r.Type != unix.RTN_UNICAST && r.Type != unix.RTN_BROADCAST || dst.Is6() && (dst.IsLinkLocalUnicast() || dst.IsMulticast()))
 }
 
 func (p Path) runsProgram() bool {
 	return p.Extra != "" && rtnl.U16(p.Extra.attrs().Get(unix.RTA_ENCAP_TYPE)) == unix.LWTUNNEL_ENCAP_BPF
 }
 
-// subnetRoute returns the route that the kernel adds for an address, if it adds one.
+// subnetRoute returns the route that the kernel adds for an address, if it adds one
+// for the first address of that subnet.
 func (s *State) subnetRoute(a Address) (Route, bool) {
 	r := Route{
 		Destination: a.Subnet(), Table: s.Link.table(), Metric: a.Metric,
@@ -180,16 +212,17 @@ func (s *State) subnetRoute(a Address) (Route, bool) {
 		return r, !a.Peer.IsValid() && local.IsGlobalUnicast()
 	}
 	r.Source, r.Scope = local, unix.RT_SCOPE_LINK
-	primary := s.Addresses[slices.IndexFunc(s.Addresses, func(b Address) bool { return b.Subnet() == r.Destination })]
-	return r, primary.Prefix == a.Prefix && (a.Peer.IsValid() || !a.Prefix.IsSingleIP())
+	return r, a.Peer.IsValid() || !a.Prefix.IsSingleIP()
 }
 
 func (s *State) markRemovedSubnetRoutes() {
 	byKey := routesByKey(s.Routes)
+	seen := map[netip.Prefix]bool{}
 	for i, a := range s.Addresses {
-		if auto, ok := s.subnetRoute(a); ok {
+		if auto, ok := s.subnetRoute(a); ok && (!seen[a.Subnet()] || a.Prefix.Addr().Is6()) {
 			s.Addresses[i].SubnetRouteRemoved = !slices.ContainsFunc(byKey[auto.key()], auto.identical)
 		}
+		seen[a.Subnet()] = true
 	}
 }
 

@@ -18,12 +18,15 @@ func (s *scope) routeFixes(want *State) (fixes []fix, _ error) {
 			unwanted = append(unwanted, auto)
 		}
 	}
+	unwanted = append(unwanted, s.scaffolds(want)...)
 	live, err := s.liveRoutes(slices.Concat(want.Routes, unwanted))
 	if err != nil {
 		return nil, err
 	}
+	// An IPv6 route that replaced the kernel's cannot be added beside it.
 	for _, r := range unwanted {
 		if slices.ContainsFunc(live[r.key()], r.identical) {
+			live[r.key()] = slices.DeleteFunc(live[r.key()], r.identical)
 			fixes = append(fixes, fix{"no route " + r.String(), func() error { return s.changeRoute(unix.RTM_DELROUTE, 0, r) }})
 		}
 	}
@@ -39,7 +42,7 @@ func (s *scope) routeFixes(want *State) (fixes []fix, _ error) {
 		lead := !led[r.key()] && r.outranks(rivals)
 		led[r.key()] = true
 		if apply := s.routeFix(want, r, rivals, lead); apply != nil {
-			fixes = append(fixes, fix{"route " + r.String(), apply})
+			fixes = append(fixes, fix{"route " + r.String(), func() error { return s.insist(r.Table, r.Paths, apply) }})
 		}
 	}
 	return fixes, nil
@@ -62,6 +65,9 @@ func (r Route) outranks(rivals []Route) bool {
 
 // routeFix returns what makes r true among the live routes of its key, or nil.
 func (s *scope) routeFix(want *State, r Route, rivals []Route, lead bool) func() error {
+	if s.taken[r.NexthopID] {
+		return func() error { return errTaken }
+	}
 	how := uint16(appendRoute)
 	if lead {
 		how = prependRoute
@@ -87,23 +93,20 @@ func (s *scope) routeFix(want *State, r Route, rivals []Route, lead bool) func()
 		}
 	}
 	if i := s.closest(rivals, r); i >= 0 {
-		whole := rivals[i]
-		own, _ := r.split(s.self)
-		whole.Paths, whole.Source = merge(r.Paths, whole.Paths, own, Path.same), cmp.Or(whole.Source, r.Source)
-		for j, p := range whole.Paths {
-			if k := slices.IndexFunc(r.Paths, p.same); p.Weight == 0 && k >= 0 {
-				whole.Paths[j].Weight = r.Paths[k].Weight
-			}
-		}
-		return func() error { return s.replaceRoute(rivals[i], whole, i == 0) }
+		return s.rejoin(r, rivals[i], i == 0)
 	}
-	// Nothing of the route is left. Take the other links' paths along where those
-	// links are here, since the kernel deletes an IPv4 multipath route whole.
+	// Nothing of the route is left. Without a Detach the kernel has deleted the other
+	// links' paths too; with one, only a path that was down is this link's to bring back.
 	own, _ := r.split(s.self)
 	usable := r
-	usable.Paths = slices.DeleteFunc(slices.Clone(r.Paths), func(p Path) bool { return p.Link != s.self && !s.isUp(p.Link) })
-	if len(usable.Paths) == 0 && len(r.Paths) > 0 || r.NexthopID != 0 && !want.hasNexthop(r.NexthopID) && !s.nexthopExists(r.NexthopID) {
-		return nil // it only borrowed this link's address, and its own link is away
+	usable.Paths = s.addable(r, slices.DeleteFunc(slices.Clone(r.Paths), func(p Path) bool { return p.Link != s.self && want.Detached && !p.Down }))
+	if r.NexthopID == 0 && len(usable.Paths) == 0 || r.NexthopID != 0 && !want.hasNexthop(r.NexthopID) && (want.Detached || !s.nexthopExists(r.NexthopID)) {
+		return nil // it only borrowed this link's address, and has been removed or is away
+	}
+	if r.Destination.Addr().Is6() && r.NexthopID == 0 && r.indirection() > 0 &&
+		slices.ContainsFunc(rivals, func(o Route) bool { return o.NexthopID == 0 && o.indirection() > 0 && o.via() != s.self }) {
+		s.skip("route "+r.String(), "another has taken its place") // and IPv6 would merge the two
+		return nil
 	}
 	return func() error {
 		err := s.changeRoute(unix.RTM_NEWROUTE, how, usable)
@@ -113,6 +116,33 @@ func (s *scope) routeFix(want *State, r Route, rivals []Route, lead bool) func()
 		}
 		return err
 	}
+}
+
+// rejoin returns what puts the link's part of r back into its remnant.
+func (s *scope) rejoin(r, remnant Route, first bool) func() error {
+	ours := slices.DeleteFunc(slices.Clone(r.Paths), func(p Path) bool { return p.Link != s.self && !p.Down })
+	whole := remnant
+	whole.Paths, whole.Source = s.addable(r, merge(r.Paths, remnant.Paths, ours, Path.same)), cmp.Or(remnant.Source, r.Source)
+	if len(whole.Paths) == 0 && len(remnant.Paths) > 0 {
+		return nil
+	}
+	for j, p := range whole.Paths {
+		if k := slices.IndexFunc(r.Paths, p.same); p.Weight == 0 && k >= 0 {
+			whole.Paths[j].Weight = r.Paths[k].Weight
+		}
+	}
+	return func() error { return s.replaceRoute(remnant, whole, first) }
+}
+
+// addable drops the paths of other links that are away or down, and names the latter.
+func (s *scope) addable(r Route, paths []Path) []Path {
+	_, others := r.split(s.self)
+	for _, p := range others {
+		if link, err := s.nl.LinkByName(p.Link); err == nil && !link.Up() {
+			s.skip("the path "+p.String()+" to "+r.Destination.String(), "its link is down")
+		}
+	}
+	return slices.DeleteFunc(paths, func(p Path) bool { return p.Link != s.self && !s.isUp(p.Link) })
 }
 
 func (s *scope) isUp(name string) bool {
@@ -186,9 +216,12 @@ func (s *scope) replaceRoute(old, next Route, first bool) error {
 func (s *scope) withoutAbsentSources(want *State) ([]Route, error) {
 	routes := slices.Clone(want.Routes)
 	var present map[netip.Addr]bool
+	own := map[netip.Addr]bool{}
+	for _, a := range want.Addresses {
+		own[a.Prefix.Addr()] = true
+	}
 	for i, r := range routes {
-		// A link-local source is the kernel's to make, and is waited for.
-		if !r.Source.IsValid() || hasAddress(want.Addresses, r.Source) || r.Source.Is6() && r.Source.IsLinkLocalUnicast() {
+		if !r.Source.IsValid() || own[r.Source] {
 			continue
 		}
 		if present == nil {
@@ -208,7 +241,8 @@ func (s *scope) withoutAbsentSources(want *State) ([]Route, error) {
 	return routes, nil
 }
 
-// liveRoutes returns the kernel's routes that have the key of one of the given.
+// liveRoutes returns the kernel's routes that have the key of one of the given. It
+// lets the kernel filter by link, unless other links' routes can matter.
 func (s *scope) liveRoutes(like []Route) (map[routeKey][]Route, error) {
 	keys := routesByKey(like)
 	var live []Route
@@ -217,7 +251,8 @@ func (s *scope) liveRoutes(like []Route) (map[routeKey][]Route, error) {
 		for _, r := range like {
 			if rtnl.Family(r.Destination.Addr()) == family {
 				needed = true
-				if own, others := r.split(s.self); len(own) == 0 || len(others) > 0 || len(r.Order) > 0 {
+				if own, others := r.split(s.self); len(own) == 0 || len(others) > 0 || len(r.Order) > 0 ||
+					family == unix.AF_INET6 && r.indirection() > 0 {
 					filter = 0
 				}
 			}

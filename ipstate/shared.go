@@ -5,16 +5,31 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+
+	"golang.org/x/sys/unix"
 )
 
 // Detach takes the link's paths and addresses out of the IPv4 routes that it
 // shares with other links, so that those routes go on working when it leaves.
 // The kernel would delete them whole; in IPv6 it trims them by itself. Restore
-// undoes this, whether or not the link has moved in between.
+// undoes this, whether or not the link has moved in between. Detach sets
+// state.Detached; set it yourself in a state that is stored first.
 func (n *Namespace) Detach(state *State) error {
-	s, _, err := n.prepare(state.Link.Name, state)
+	if state == nil {
+		return errNoLink
+	}
+	s, err := n.scopeOf(state.Link.Name)
 	if err != nil {
 		return err
+	}
+	state.Detached = true
+	// The group of an autojoin address would stay joined, and refuse the address later.
+	for _, a := range state.Addresses {
+		if a.Flags&unix.IFA_F_MCAUTOJOIN != 0 {
+			if err := s.nl.Do(unix.RTM_DELADDR, 0, s.encodeAddress(a)); err != nil && !errors.Is(err, unix.EADDRNOTAVAIL) {
+				return fmt.Errorf("remove address %s: %w", a, err)
+			}
+		}
 	}
 	shared := slices.DeleteFunc(slices.Clone(state.Routes), func(r Route) bool {
 		own, others := r.split(s.self)
@@ -42,7 +57,9 @@ func (n *Namespace) Detach(state *State) error {
 		if _, rest.Paths = old.split(s.self); leaving[old.Source] {
 			rest.Source = netip.Addr{}
 		}
-		if rest.identical(old) {
+		unchanged := rest.identical(old)
+		// With only dead paths left, the kernel takes no route.
+		if rest.Paths = s.addable(old, rest.Paths); unchanged || len(rest.Paths) == 0 && len(old.Paths) > 0 {
 			continue
 		}
 		// A restore could not tell two equal routes apart.
@@ -59,6 +76,9 @@ func (n *Namespace) Detach(state *State) error {
 // route or nexthop group that the two share was captured here without the
 // other's part. With it, the links can be restored in any order.
 func (s *State) Inherit(away *State) {
+	if away == nil {
+		return
+	}
 	theirs := routesByKey(away.Routes)
 	for i := range s.Routes {
 		r := &s.Routes[i]

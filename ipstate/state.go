@@ -31,11 +31,26 @@ type State struct {
 	Multicast []string `json:"multicast,omitempty"`
 	// Sysctls has keys like "ipv4.conf.rp_filter" and "ipv6.neigh.gc_stale_time".
 	Sysctls map[string]string `json:"sysctls,omitempty"`
+	// Forwarding holds the namespace's switches, under the keys of the link's own
+	// that they overwrite. If one is thrown while the link is away, the link follows.
+	Forwarding map[string]string `json:"forwarding,omitempty"`
 	// Qdiscs holds the queueing disciplines and classes that are not the default.
 	Qdiscs  []Qdisc `json:"qdiscs,omitempty"`
 	Ethtool Ethtool `json:"ethtool,omitzero"`
+	// Learned holds what the kernel had from router advertisements. Restore leaves
+	// that to the kernel, and Diff ignores it.
+	Learned Learned `json:"learned,omitzero"`
+	// Detached says that Detach is called before the link leaves. If what other links
+	// kept of a route is gone by the restore, somebody has then removed it.
+	Detached bool `json:"detached,omitempty"`
 	// Uncaptured names what the link had that Restore cannot bring back.
 	Uncaptured []string `json:"uncaptured,omitempty"`
+}
+
+// Learned is the result of IPv6 autoconfiguration.
+type Learned struct {
+	Addresses []Address `json:"addresses,omitempty"`
+	Routes    []Route   `json:"routes,omitempty"`
 }
 
 // Raw is netlink data that has no field of its own, in hexadecimal. It goes back

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -58,10 +57,8 @@ func TestRestoreAlone(t *testing.T) {
 		t.Errorf("capturing an absent link: %v", err)
 	}
 	away.IP(t, "link set nic0 mtu 1400; link set nic0 netns "+host.Path+" name dev7")
-	if missing, err := ns.Missing("dev7", &state); err != nil || !slices.Contains(missing, "address 192.0.2.10/24") || !host.HasLink(t, "dev7") {
-		t.Errorf("missing %q, %v", missing, err)
-	}
-	must(t, ns.Restore("dev7", &state))
+	_, err = ns.Restore("dev7", &state)
+	must(t, err)
 	before.Expect(t)
 	if diff := ipstate.Diff(&state, capture(t, ns)); len(diff) > 0 {
 		t.Errorf("differences: %v", diff)
@@ -73,7 +70,7 @@ func TestRestoreNamesWhatItCannotDo(t *testing.T) {
 	state := capture(t, ns)
 	host.IP(t, "link del br0; addr flush dev nic0")
 	var left *ipstate.IncompleteError
-	if err := ns.Restore("nic0", state); !errors.As(err, &left) || len(left.Missing) != 1 || !strings.HasPrefix(left.Missing[0], "master br0") {
+	if _, err := ns.Restore("nic0", state); !errors.As(err, &left) || len(left.Missing) != 1 || !strings.HasPrefix(left.Missing[0], "master br0") {
 		t.Fatalf("got %v", err)
 	}
 	if link, err := host.RouteGet("198.18.0.1", ""); link != "nic0" {
@@ -81,11 +78,17 @@ func TestRestoreNamesWhatItCannotDo(t *testing.T) {
 	}
 }
 
-func TestCaptureLeavesOutWhatIsRelearned(t *testing.T) {
-	_, ns := newHost(t, `addr add 2001:db8::10/64 dev nic0 proto 2 valid_lft 900 preferred_lft 900
+func TestRouterAdvertisementsAreLeftToWhoeverHandlesThem(t *testing.T) {
+	host, ns := newHost(t, `addr add 2001:db8::10/64 dev nic0 proto 2 valid_lft 900 preferred_lft 900
 		route add ::/0 via fe80::1 dev nic0 proto 9 expires 900`)
-	if text, _ := json.Marshal(capture(t, ns)); strings.Contains(string(text), "::") {
-		t.Errorf("captured %s", text)
+	state := capture(t, ns)
+	if kept := fmt.Sprint(state.Addresses, state.Routes); strings.Contains(kept, "2001") || strings.Contains(kept, "::/0") ||
+		len(state.Learned.Addresses) != 1 || len(state.Learned.Routes) != 2 {
+		t.Errorf("kept %s, learned %v", kept, state.Learned)
+	}
+	host.IP(t, "sysctl ipv6/conf/nic0/accept_ra=0")
+	if kept := fmt.Sprint(capture(t, ns).Routes); !strings.Contains(kept, "::/0") {
+		t.Errorf("a network manager's route is not among %s", kept)
 	}
 }
 

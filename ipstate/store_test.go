@@ -106,7 +106,6 @@ func FuzzRead(f *testing.F) {
 		r, err := store.Read("nic0")
 		switch {
 		case err == nil && r.State != nil:
-			r.State.Lapsed()
 			if diff := ipstate.Diff(r.State, r.State); len(diff) > 0 {
 				t.Errorf("a state differs from itself: %v", diff)
 			}

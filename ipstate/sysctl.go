@@ -144,6 +144,34 @@ func (n *Namespace) readSysctls(link string) (map[string]string, error) {
 	})
 }
 
+func (n *Namespace) readForwarding() (map[string]string, error) {
+	values := map[string]string{}
+	return values, n.withSysctls("all", func(d *sysctlDirs) error {
+		for _, key := range []string{"ipv4.conf.forwarding", "ipv6.conf.forwarding"} {
+			if value, err := d.read(key); err == nil {
+				values[key] = value
+			}
+		}
+		return nil
+	})
+}
+
+// followForwarding returns the state's sysctls as a change of the namespace's
+// forwarding since the capture would have left them.
+func (n *Namespace) followForwarding(state *State) (map[string]string, error) {
+	if len(state.Forwarding) == 0 {
+		return state.Sysctls, nil
+	}
+	now, err := n.readForwarding()
+	sysctls := maps.Clone(state.Sysctls)
+	for key, value := range now {
+		if _, ok := sysctls[key]; ok && value != state.Forwarding[key] {
+			sysctls[key] = value
+		}
+	}
+	return sysctls, err
+}
+
 func (s *scope) sysctlFixes(want *State) (fixes []fix, _ error) {
 	if len(want.Sysctls) == 0 {
 		return nil, nil

@@ -25,7 +25,6 @@ func TestRefusalsLeaveTheHostAlone(t *testing.T) {
 	n := newNode(t)
 	n.NIC("nic1", "198.51.100.10/24", "")
 	n.Switch.IP(t, "link set sw-nic0 down")
-	n.Host.IP(t, "link set nic0 down; link set nic0 up") // drops the link-local address, which needs carrier
 	n.opts.Host.ProtectedAddresses = []netip.Addr{netip.MustParseAddr("198.51.100.10")}
 	n.reopen()
 	fifo := filepath.Join(t.TempDir(), "fifo")
@@ -36,28 +35,27 @@ func TestRefusalsLeaveTheHostAlone(t *testing.T) {
 		change func(*R)
 		want   error
 	}{
-		"nic9":           {func(r *R) { r.Device.Name = "nic9" }, nic.ErrNotFound},
-		"zz":             {func(r *R) { r.Device = nic.Selector{PCI: "zz"} }, nic.ErrInvalid},
-		"default route":  {func(r *R) { r.Device.Name = "mgmt0" }, netnsmove.ErrProtected},
-		"198.51.100.10":  {func(r *R) { r.Device.Name = "nic1" }, netnsmove.ErrProtected},
-		"loopback":       {func(r *R) { r.Device.Name, r.AllowProtected = "lo", true }, netnsmove.ErrUnavailable},
-		"eth0":           {func(r *R) { r.Config.Name = "eth0" }, netnsmove.ErrNameTaken},
-		"host's own":     {func(r *R) { r.Netns = n.Host.Path }, netnsmove.ErrInvalid},
-		"/run/absent":    {func(r *R) { r.Netns = "/run/absent" }, netnsmove.ErrInvalid},
-		"/proc/self/ns/": {func(r *R) { r.Netns = "/proc/self/ns/mnt" }, netnsmove.ErrInvalid},
-		"not a network":  {func(r *R) { r.Netns = fifo }, netnsmove.ErrInvalid},
-		"netns":          {func(r *R) { r.Netns = "" }, netnsmove.ErrInvalid},
-		`"../x"`:         {func(r *R) { r.Owner.ID = "../x" }, netnsmove.ErrInvalid},
-		"owner.slot":     {func(r *R) { r.Owner.Slot = "a\nb" }, netnsmove.ErrInvalid},
-		"arp_ignore":     {func(r *R) { r.Config.Sysctls = map[string]string{"ipv4.conf.arp_ignor": "1"} }, netnsmove.ErrInvalid},
-		`"rx-gro"`:       {func(r *R) { r.Config.Ethtool.Features = map[string]bool{"rx-gor": true} }, netnsmove.ErrInvalid},
-		"cannot change":  {func(r *R) { r.Config.Ethtool.Features = map[string]bool{"lro": true} }, netnsmove.ErrInvalid},
-		"privateFlags":   {func(r *R) { r.Config.Ethtool.PrivateFlags = map[string]bool{"x": true} }, netnsmove.ErrInvalid},
-		"not a virtual":  {func(r *R) { r.Config.VF = &netnsmove.VF{Trust: new(true)} }, netnsmove.ErrInvalid},
-		// These fail only after the move.
-		"no carrier":  {func(r *R) { r.Config.WaitForCarrier = "30ms" }, netnsmove.ErrNoCarrier},
-		"198.18.0.0/": {func(r *R) { r.Config.Routes = []netnsmove.Route{{Destination: "198.18.0.0/16", Gateway: "198.19.0.1"}} }, nil},
-		"hop_limit":   {func(r *R) { r.Config.Sysctls = map[string]string{"ipv6.conf.hop_limit": "999"} }, nil},
+		"nic9":              {func(r *R) { r.Device.Name = "nic9" }, nic.ErrNotFound},
+		"zz":                {func(r *R) { r.Device = nic.Selector{PCI: "zz"} }, nic.ErrInvalid},
+		"default route":     {func(r *R) { r.Device.Name = "mgmt0" }, netnsmove.ErrProtected},
+		"198.51.100.10":     {func(r *R) { r.Device.Name = "nic1" }, netnsmove.ErrProtected},
+		"loopback":          {func(r *R) { r.Device.Name, r.AllowProtected = "lo", true }, netnsmove.ErrUnavailable},
+		"eth0":              {func(r *R) { r.Config.Name = "eth0" }, netnsmove.ErrNameTaken},
+		"host's own":        {func(r *R) { r.Netns = n.Host.Path }, netnsmove.ErrInvalid},
+		"/run/absent":       {func(r *R) { r.Netns = "/run/absent" }, netnsmove.ErrInvalid},
+		"/proc/self/ns/":    {func(r *R) { r.Netns = "/proc/self/ns/mnt" }, netnsmove.ErrInvalid},
+		"not a network":     {func(r *R) { r.Netns = fifo }, netnsmove.ErrInvalid},
+		"netns":             {func(r *R) { r.Netns = "" }, netnsmove.ErrInvalid},
+		`"../x"`:            {func(r *R) { r.Owner.ID = "../x" }, netnsmove.ErrInvalid},
+		"owner.slot":        {func(r *R) { r.Owner.Slot = "a\nb" }, netnsmove.ErrInvalid},
+		"arp_ignore":        {func(r *R) { r.Config.Sysctls = map[string]string{"ipv4.conf.arp_ignor": "1"} }, netnsmove.ErrInvalid},
+		`"rx-gro"`:          {func(r *R) { r.Config.Ethtool.Features = map[string]bool{"rx-gor": true} }, netnsmove.ErrInvalid},
+		"cannot change":     {func(r *R) { r.Config.Ethtool.Features = map[string]bool{"lro": true} }, netnsmove.ErrInvalid},
+		"privateFlags":      {func(r *R) { r.Config.Ethtool.PrivateFlags = map[string]bool{"x": true} }, netnsmove.ErrInvalid},
+		"not a virtual":     {func(r *R) { r.Config.VF = &netnsmove.VF{Trust: new(true)} }, netnsmove.ErrInvalid},
+		"no carrier":        {func(r *R) { r.Config.WaitForCarrier = "30ms" }, netnsmove.ErrNoCarrier},
+		"routes[0].gateway": {func(r *R) { r.Config.Routes = []netnsmove.Route{{Destination: "198.18.0.0/16", Gateway: "198.19.0.1"}} }, netnsmove.ErrInvalid},
+		"hop_limit":         {func(r *R) { r.Config.Sysctls = map[string]string{"ipv6.conf.hop_limit": "999"} }, nil},
 	} {
 		req := n.request("nic0")
 		req.Config.SourceRouting = netnsmove.SourceRoutingAlways
@@ -219,7 +217,7 @@ func TestUnfinishedReturn(t *testing.T) {
 	}{
 		"carrier": {"nexthop 7", func(n *node) { n.Switch.IP(n.t, "link set sw-nic0 down") }, func(n *node) { n.Switch.IP(n.t, "link set sw-nic0 up") }},
 		"name":    {"name nic0", func(n *node) { n.Host.IP(n.t, "link add nic0 type bridge") }, func(n *node) { n.Host.IP(n.t, "link del nic0") }},
-		"id":      {"taken its ID", func(n *node) { n.Host.IP(n.t, "nexthop add id 7 dev mgmt0") }, func(n *node) { n.Host.IP(n.t, "nexthop del id 7") }},
+		"id":      {"taken the ID", func(n *node) { n.Host.IP(n.t, "nexthop add id 7 dev mgmt0") }, func(n *node) { n.Host.IP(n.t, "nexthop del id 7") }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -230,6 +228,9 @@ func TestUnfinishedReturn(t *testing.T) {
 			loan := n.lend(n.request("nic0"))
 			c.block(n)
 			expectError(t, n.Return(t.Context(), loan.Owner), netnsmove.ErrUnfinished, c.missing)
+			if name == "id" && n.Host.TryIP("route del 198.18.0.0/16") == nil {
+				t.Error("the route went through a stranger's nexthop")
+			}
 			if link, err := n.Host.RouteGet("198.19.0.1", ""); err != nil || link == "mgmt0" {
 				t.Errorf("the rest was not restored: %s, %v", link, err)
 			}
@@ -243,6 +244,23 @@ func TestUnfinishedReturn(t *testing.T) {
 			restored()
 		})
 	}
+}
+
+func TestRetryLeavesLaterChanges(t *testing.T) {
+	t.Parallel()
+	const later = "link set nic0 txqueuelen 9; route del 198.19.0.0/16"
+	n := newNode(t)
+	n.impatient()
+	n.Host.IP(t, "nexthop add id 7 via 192.0.2.1 dev nic0; route add 198.18.0.0/16 nhid 7; link set nic0 txqueuelen 9")
+	restored := n.remember()
+	n.Host.IP(t, "link set nic0 txqueuelen 1000; route add 198.19.0.0/16 via 192.0.2.1")
+	loan := n.lend(n.request("nic0"))
+	n.Switch.IP(t, "link set sw-nic0 down")
+	expectError(t, n.Return(t.Context(), loan.Owner), netnsmove.ErrUnfinished)
+	n.Host.IP(t, later)
+	n.Switch.IP(t, "link set sw-nic0 up")
+	netlab.Eventually(t, func() error { return n.Return(t.Context(), loan.Owner) })
+	restored()
 }
 
 func TestReconcileAsksTheCaller(t *testing.T) {
@@ -319,7 +337,7 @@ func TestNothingLeaks(t *testing.T) {
 	req := n.request("nic0")
 	req.Config.Ethtool.Features = map[string]bool{"gro": true}
 	bad := req
-	bad.Config.Routes = []netnsmove.Route{{Destination: "198.18.0.0/16", Gateway: "198.19.0.1"}}
+	bad.Config.Sysctls = map[string]string{"ipv6.conf.hop_limit": "999"} // fails after the move
 	for range 5 {
 		_, err := n.Lend(t.Context(), bad)
 		expectError(t, err, nil)

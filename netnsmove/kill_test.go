@@ -26,6 +26,7 @@ func TestKillAtEveryStep(t *testing.T) {
 				route add 198.18.3.0/24 via 203.0.113.2; route append 198.18.3.0/24 nexthop via 192.0.2.1 nexthop via 203.0.113.1
 				nexthop add id 7 via 192.0.2.1 dev nic0; nexthop add id 8 via 203.0.113.1 dev mgmt0; nexthop add id 9 group 7/8; route add 198.18.1.0/24 nhid 9
 				route add 198.18.2.0/24 via 192.0.2.1; route append 198.18.2.0/24 via 203.0.113.1
+				route add 198.19.0.1/32 dev nic0; route add 198.18.4.0/24 via 198.19.0.1; route del 198.19.0.1/32 dev nic0
 				neigh add 192.0.2.77 lladdr 02:00:00:00:00:77 dev nic0 nud permanent; qdisc add dev nic0 root handle 1: pfifo`)
 			restored, pod := n.remember(), oracle.Remember(t, n.pod.Path)
 			req := n.request("nic0")

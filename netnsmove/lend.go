@@ -160,6 +160,7 @@ func (j *job) draft(ctx context.Context) (*record, *plan, error) {
 		if host, err = j.home.ip.Capture(link.Name); err != nil {
 			return nil, nil, err
 		}
+		host.Detached = true
 		r.state, r.Link = host, identify(link, j.device)
 	}
 	p, err := j.planPod(host, name)

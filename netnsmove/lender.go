@@ -3,9 +3,7 @@ package netnsmove
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"path/filepath"
 	"slices"
@@ -71,8 +69,8 @@ func (l *Lender) Loans(context.Context) ([]Loan, error) {
 	return loans, err
 }
 
-// Forget drops the record with the given Loan.ID, even a damaged one, and changes
-// no link. What the record held is lost: this is for a NIC that was mended by
+// Forget drops the record with the given Loan.ID, even a damaged one, and restores
+// nothing. What the record held is lost: this is for a NIC that was mended by
 // hand or taken out for good. The error matches ErrNoLoan if there is no record.
 func (l *Lender) Forget(ctx context.Context, id string) error {
 	unlock, err := l.store.Lock(ctx, id)
@@ -80,8 +78,17 @@ func (l *Lender) Forget(ctx context.Context, id string) error {
 		return err
 	}
 	defer unlock()
-	if _, err := l.store.Read(id); errors.Is(err, fs.ErrNotExist) {
+	r, err := l.peek(id)
+	if err != nil {
+		return err
+	} else if r == nil {
 		return fmt.Errorf("forget %s: %w", id, ErrNoLoan)
+	}
+	if c, err := l.begin(); err == nil {
+		defer c.end()
+		if link, err := c.home.nl.LinkByName(r.Link.Tag); err == nil {
+			_ = c.home.nl.DeleteAltName(link.Index, r.Link.Tag) // it only looks untidy
+		}
 	}
 	return l.store.Remove(id)
 }

@@ -133,7 +133,7 @@ func (r *record) openNetns() *namespace.Handle {
 		return namespace.Search(r.NetnsID)
 	}
 	// A daemon that lacks the host's mount must not take a live pod for dead.
-	return namespace.OpenAs("/proc/1/root"+r.Netns, r.NetnsID)
+	return namespace.OpenAsInit(r.Netns, r.NetnsID)
 }
 
 // openPod is like openNetns for a place.

@@ -22,7 +22,9 @@ type plan struct {
 	state ipstate.State
 	rules []ipstate.Rule
 	// rails are NICs lent earlier that now need source routing too.
-	rails    []rail
+	rails []rail
+	// learned are the subnets in which the pod will configure addresses by itself.
+	learned  []netip.Prefix
 	asked    []ipstate.Route // from the Config: if one fails, so does the loan
 	warnings []string
 	skipped  []string // carried routes that the pod could not take
@@ -34,7 +36,7 @@ func (j *job) planPod(host *ipstate.State, name string) (*plan, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the pod's network: %w", err)
 	}
-	s := j.settings
+	s, loans := j.settings, j.lentInto(j.pod)
 	p := &plan{state: ipstate.State{Link: j.podLink(host.Link, name), Sysctls: map[string]string{}, Ethtool: s.ethtool}}
 	if s.carry != CarryNone {
 		p.carryAddresses(host, s.carry == CarryAll && host.Link.Up)
@@ -42,24 +44,39 @@ func (j *job) planPod(host *ipstate.State, name string) (*plan, error) {
 	if s.carry == CarryAll {
 		p.carryRoutes(host)
 		p.carryRules(host)
+		p.carryRouter(host, view)
+		p.renumberTables(view, loans)
 		p.state.Neighbors = slices.Clone(host.Neighbors)
 	}
 	p.addConfigured(s)
-	if slices.ContainsFunc(p.state.Addresses, func(a ipstate.Address) bool { return a.Prefix.Addr().Is6() }) {
+	if slices.ContainsFunc(p.state.Addresses, func(a ipstate.Address) bool { return a.Prefix.Addr().Is6() }) ||
+		slices.ContainsFunc(p.state.Routes, func(r ipstate.Route) bool { return r.Destination.Addr().Is6() || r.Paths[0].Gateway.Is6() }) {
 		p.state.Sysctls["ipv6.conf.disable_ipv6"] = "0"
 	}
-	p.route(view, s.sourceRouting, j.lentInto(j.pod))
+	p.route(view, s.sourceRouting, loans)
 	maps.Copy(p.state.Sysctls, s.sysctls)
 	for i := range p.rules {
 		p.rules[i].Protocol = loanProtocol
 	}
 	var c checker
+	for i, r := range s.routes {
+		if path := r.Paths[0]; !p.reaches(path) {
+			c.fail(fmt.Sprintf("routes[%d].gateway", i), path.Gateway.String(), "is in none of the NIC's subnets; add an address or a direct route, or set onLink")
+		}
+	}
 	for _, key := range slices.Sorted(maps.Keys(s.sysctls)) {
 		if _, ok := host.Sysctls[key]; !ok && host.Sysctls != nil {
 			c.fail("sysctls", key, "this kernel has no such setting"+didYouMean(key, host.Sysctls))
 		}
 	}
 	return p, c.err()
+}
+
+func (p *plan) reaches(path ipstate.Path) bool {
+	gateway := path.Gateway
+	return !gateway.IsValid() || path.OnLink || gateway.Is6() && gateway.IsLinkLocalUnicast() ||
+		slices.ContainsFunc(p.state.Addresses, func(a ipstate.Address) bool { return a.Subnet().Contains(gateway) }) ||
+		slices.ContainsFunc(p.state.Routes, func(r ipstate.Route) bool { return !r.Paths[0].Gateway.IsValid() && r.Destination.Contains(gateway) })
 }
 
 // lentInto returns the loans that a pod has.
@@ -73,7 +90,7 @@ func (j *job) podLink(link ipstate.Link, name string) ipstate.Link {
 	if j.req.Child == nil {
 		link.Alias = link.Name // where host-device looks, should it have to return the NIC
 	}
-	link.Name, link.Up, link.Master, link.VRFTable, link.Token = name, true, "", 0, netip.Addr{}
+	link.Name, link.Up, link.Carrier, link.Master, link.VRFTable, link.Token = name, true, false, "", 0, netip.Addr{}
 	link.AltNames = slices.DeleteFunc(slices.Clone(link.AltNames), func(alt string) bool { return alt == name || isTag(alt) || j.pod.has(alt, 0) })
 	if vf := j.settings.vf; vf != nil {
 		link.MAC = cmp.Or(vf.MAC, link.MAC)
@@ -84,124 +101,16 @@ func (j *job) podLink(link ipstate.Link, name string) ipstate.Link {
 	return link
 }
 
-func (p *plan) carryAddresses(host *ipstate.State, withRoutes bool) {
-	for _, a := range host.Addresses {
-		if l := a.Lifetime; l != nil && l.Valid != ipstate.Forever {
-			p.warnings = append(p.warnings, fmt.Sprintf("address %s is leased for %d more seconds, and nothing renews it while the pod holds it", a, l.Valid))
-			a.Lifetime = nil
-		}
-		if _, suffix, ok := strings.Cut(a.Label, ":"); ok {
-			a.Label = p.state.Link.Name + ":" + suffix
-			a.Label = a.Label[:min(len(a.Label), unix.IFNAMSIZ-1)]
-		}
-		if !withRoutes { // the subnet's route has to come from the kernel then
-			a.Flags, a.SubnetRouteRemoved = a.Flags&^unix.IFA_F_NOPREFIXROUTE, false
-		}
-		p.addAddress(a)
-	}
-}
-
-func (p *plan) addAddress(a ipstate.Address) {
-	if a.Prefix.Addr().Is6() {
-		a.Flags |= unix.IFA_F_NODAD
-	}
-	if !slices.ContainsFunc(p.state.Addresses, func(b ipstate.Address) bool {
-		return b.String() == a.String() || a.Prefix.Addr().Is6() && b.Prefix.Addr() == a.Prefix.Addr()
-	}) {
-		p.state.Addresses = append(p.state.Addresses, a)
-	}
-}
-
-// carryRoutes takes the NIC's own paths of each route, with nexthop objects spelt out.
-func (p *plan) carryRoutes(host *ipstate.State) {
-	own := map[netip.Addr]bool{}
-	for _, a := range p.state.Addresses {
-		own[a.Prefix.Addr()] = true
-	}
-	for _, r := range host.Routes {
-		var paths []ipstate.Path
-		for _, path := range slices.Concat(r.Paths, nexthopPaths(host, r.NexthopID)) {
-			if path.Link == host.Link.Name {
-				path.Link = p.state.Link.Name
-				paths = append(paths, path)
-			}
-		}
-		if len(paths) == 0 || r.Type == unix.RTN_BROADCAST && r.Protocol == unix.RTPROT_KERNEL {
-			continue
-		}
-		if r.NexthopID != 0 && r.Destination.Addr().Is4() && !paths[0].Gateway.IsValid() {
-			r.Scope = max(r.Scope, unix.RT_SCOPE_LINK)
-		}
-		r.Paths, r.NexthopID, r.Order, r.Expires, r.Table = paths, 0, nil, 0, podTable(host, r.Table)
-		if !own[r.Source] {
-			r.Source = netip.Addr{}
-		}
-		p.state.Routes = append(p.state.Routes, r)
-	}
-}
-
-func nexthopPaths(host *ipstate.State, id uint32) (paths []ipstate.Path) {
-	for _, n := range host.Nexthops {
-		if n.ID != id {
-			continue
-		}
-		if len(n.Members) == 0 {
-			return []ipstate.Path{n.Path}
-		}
-		for _, m := range n.Members {
-			for _, path := range nexthopPaths(host, m.ID) {
-				path.Weight = min(m.Weight, 256)
-				paths = append(paths, path)
-			}
-		}
-	}
-	return paths
-}
-
-// podTable maps a VRF's table to the main one, as the pod has no VRF.
-func podTable(host *ipstate.State, table uint32) uint32 {
-	if table != 0 && table == host.Link.VRFTable {
-		return unix.RT_TABLE_MAIN
-	}
-	return table
-}
-
-// carryRules takes the rules that are about this NIC. One that merely covers its
-// address, such as "from 10.0.0.0/8 prohibit", could cut off the rest of the pod.
-func (p *plan) carryRules(host *ipstate.State) {
-	tables := map[uint32]bool{}
-	for _, r := range p.state.Routes {
-		tables[r.Table] = r.Table != unix.RT_TABLE_MAIN
-	}
-	for _, r := range host.Rules {
-		original, named, foreign := r, false, false
-		for _, link := range []*string{&r.InLink, &r.OutLink} {
-			if *link == host.Link.Name || slices.Contains(host.Link.AltNames, *link) {
-				*link, named = p.state.Link.Name, true
-			} else if *link != "" && *link != "lo" {
-				foreign = true
-			}
-		}
-		narrow := slices.ContainsFunc(host.Addresses, func(a ipstate.Address) bool {
-			within := func(prefix netip.Prefix) bool {
-				return prefix.Contains(a.Prefix.Addr()) && prefix.Bits() >= a.Prefix.Bits()
-			}
-			return within(r.Source) || within(r.Destination)
-		})
-		r.Table = podTable(host, r.Table)
-		switch {
-		case !named && !narrow && !tables[r.Table]:
-		case foreign || r.Invert || r.Action == unix.FR_ACT_GOTO:
-			p.warnings = append(p.warnings, fmt.Sprintf("rule %s is not carried, as it involves more than this NIC", original))
-		default:
-			p.rules = append(p.rules, r)
-		}
-	}
-}
-
 func (p *plan) addConfigured(s settings) {
+	have := map[netip.Addr]bool{}
+	for _, a := range p.state.Addresses {
+		have[a.Prefix.Addr()] = true
+	}
 	for _, a := range s.addresses {
-		p.addAddress(a)
+		if addr := a.Prefix.Addr(); !have[addr] {
+			p.addAddress(a)
+			have[addr] = true
+		}
 	}
 	for _, r := range s.routes {
 		r.Paths = []ipstate.Path{{Link: p.state.Link.Name, Gateway: r.Paths[0].Gateway, OnLink: r.Paths[0].OnLink}}
@@ -225,7 +134,10 @@ func sameSlot(a, b ipstate.Route) bool {
 // apply sets the link up. A carried route that cannot work in the pod, as when
 // its gateway lies behind another NIC, is reported and left out.
 func (p *plan) apply(pod *place, link string) error {
-	err := pod.ip.Restore(link, &p.state)
+	skipped, err := pod.ip.Restore(link, &p.state)
+	for _, item := range skipped {
+		p.skipped = append(p.skipped, "not carried: "+item)
+	}
 	if left := (*ipstate.IncompleteError)(nil); errors.As(err, &left) {
 		for _, item := range left.Missing {
 			i := slices.IndexFunc(p.state.Routes, func(r ipstate.Route) bool { return strings.HasPrefix(item, "route "+r.String()+":") })

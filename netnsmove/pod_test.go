@@ -64,8 +64,13 @@ func TestNICAsTheOnlyNetwork(t *testing.T) {
 	n := newNode(t)
 	n.pod = netlab.NewNS(t)
 	n.Host.IP(t, "route add default via 192.0.2.1 metric 200")
-	n.lend(n.request("nic0"))
+	n.NIC("nic1", "198.51.100.10/24", "")
+	n.Host.IP(t, "route add default via 198.51.100.1 metric 100")
+	first := n.lend(n.request("nic0"))
+	n.lend(n.request("nic1"))
 	n.expectRoute(n.pod, "198.18.0.1", "", "net1")
+	n.giveBack(first.Owner)
+	n.expectRoute(n.pod, "198.18.0.1", "", "net2")
 }
 
 func TestRailsOnOneSubnet(t *testing.T) {
@@ -119,14 +124,35 @@ func TestRulesAreCarried(t *testing.T) {
 	pod.Expect(t)
 }
 
-func TestRouteThatCannotBeCarriedIsNamed(t *testing.T) {
+func TestRailsToOneFabric(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
-	n.Host.IP(t, "route add 198.51.100.1/32 dev nic0; route add 198.18.0.0/16 via 198.51.100.1; route del 198.51.100.1/32 dev nic0")
-	loan := n.lend(n.request("nic0"))
-	if len(loan.Warnings) != 1 || !strings.Contains(loan.Warnings[0], "not carried: route 198.18.0.0/16") || len(loan.Interface.Routes) > 0 {
-		t.Errorf("warnings %q, routes %v", loan.Warnings, loan.Interface.Routes)
-	}
+	n.NIC("nic1", "198.51.100.10/24", "")
+	n.Host.IP(t, "route add 198.18.0.0/16 via 192.0.2.1; route add 198.18.0.0/16 via 198.51.100.1 metric 1; rule add from 198.51.100.0/24 table 254 pref 9")
+	n.lend(n.request("nic1"))
+	n.lend(n.request("nic0"))
+	n.expectRoute(n.pod, "198.18.0.1", "192.0.2.10", "net1")
+	n.expectRoute(n.pod, "198.18.0.1", "198.51.100.10", "net2")
+}
+
+func TestCarriedTableAvoidsThePods(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	n.Host.IP(t, "route add default via 192.0.2.1 table 100; rule add from 192.0.2.10 table 100 pref 9")
+	n.pod.IP(t, "route add default via 100.64.0.1 table 100")
+	n.lend(n.request("nic0"))
+	n.expectRoute(n.pod, "198.18.0.1", "192.0.2.10", "net1")
+}
+
+func TestDefaultRouteFromARouter(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	n.Host.IP(t, "addr add 2001:db8::10/64 dev nic0 proto 2 valid_lft 900 preferred_lft 900; route add ::/0 via fe80::1 dev nic0 proto 9 expires 900")
+	n.pod.IP(t, "route add ::/0 via fe80::1 dev eth0")
+	n.lend(n.request("nic0"))
+	n.pod.IP(t, "addr add 2001:db8::77/64 dev net1 nodad") // as the pod's kernel would
+	n.expectRoute(n.pod, "2001:db8:9::1", "2001:db8::77", "net1")
+	n.expectRoute(n.pod, "2001:db8:9::1", "", "eth0")
 }
 
 func TestConfig(t *testing.T) {

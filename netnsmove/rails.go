@@ -61,14 +61,30 @@ func (v view) worstDefault(dst netip.Prefix) (metric uint32, ok bool) {
 	return metric, ok
 }
 
-// sharing returns the pod's links that are on a subnet with one of the addresses.
-func (v view) sharing(addresses []ipstate.Address) map[string]bool {
+// sharing returns the pod's links that are on a subnet with the NIC, or have a
+// route to the same place. Default routes are judged apart.
+func (v view) sharing(nic *ipstate.State) map[string]bool {
+	subnets, destinations := map[netip.Prefix]bool{}, map[netip.Prefix]bool{}
+	for _, a := range nic.Addresses {
+		if routable(a) {
+			subnets[a.Subnet()] = true
+		}
+	}
+	for _, r := range nic.Routes {
+		destinations[r.Destination] = destinations[r.Destination] || r.Table == unix.RT_TABLE_MAIN
+	}
 	links := map[string]bool{}
 	for _, r := range v.routes {
-		if r.Type != unix.RTN_UNICAST || len(r.Paths) != 1 || r.Paths[0].Gateway.IsValid() || r.Destination.Bits() == 0 {
+		if r.Type != unix.RTN_UNICAST || len(r.Paths) == 0 || r.Destination.Bits() == 0 {
 			continue
 		}
-		if slices.ContainsFunc(addresses, func(a ipstate.Address) bool { return routable(a) && a.Subnet().Overlaps(r.Destination) }) {
+		shares := r.Table == unix.RT_TABLE_MAIN && destinations[r.Destination]
+		if !r.Paths[0].Gateway.IsValid() {
+			for subnet := range subnets {
+				shares = shares || subnet.Overlaps(r.Destination)
+			}
+		}
+		if shares {
 			links[r.Paths[0].Link] = true
 		}
 	}
@@ -98,11 +114,18 @@ func (p *plan) route(v view, mode SourceRouting, loans []*record) {
 			return sameSlot(a, r) && a.Metric != 0 && a.Metric != defaultIPv6Metric
 		})
 	}
-	sharing := v.sharing(p.state.Addresses)
+	sharing := v.sharing(&p.state)
 	needed := len(sharing) > 0 || slices.ContainsFunc(p.state.Routes, competes)
-	if slices.ContainsFunc(p.state.Addresses, routable) && (mode == SourceRoutingAlways || mode == SourceRoutingAuto && needed) {
-		p.rules = append(p.rules, addTable(&p.state, v.takeTable())...)
-		p.state.Routes = slices.DeleteFunc(p.state.Routes, competes)
+	hasSource := len(p.learned) > 0 || slices.ContainsFunc(p.state.Addresses, routable)
+	if hasSource && (mode == SourceRoutingAlways || mode == SourceRoutingAuto && needed) {
+		p.rules = append(p.rules, addTable(&p.state, v.takeTable(), p.learned)...)
+		// A default route that is itself on loan may leave first, and then this one serves.
+		p.state.Routes = slices.DeleteFunc(p.state.Routes, func(r ipstate.Route) bool {
+			return competes(r) && slices.ContainsFunc(v.routes, func(o ipstate.Route) bool {
+				return isDefault(o) && o.Destination == r.Destination &&
+					!slices.ContainsFunc(loans, func(l *record) bool { return len(o.Paths) > 0 && l.Interface.Name == o.Paths[0].Link })
+			})
+		})
 		for _, loan := range loans {
 			if sharing[loan.Interface.Name] {
 				p.addRail(v, loan)
@@ -125,7 +148,7 @@ func (p *plan) route(v view, mode SourceRouting, loans []*record) {
 
 // addTable copies a link's main routes to a table, sets what keeps rails on one
 // subnet from answering ARP for each other, and returns the rules for the table.
-func addTable(state *ipstate.State, table uint32) (rules []ipstate.Rule) {
+func addTable(state *ipstate.State, table uint32, learned []netip.Prefix) (rules []ipstate.Rule) {
 	var routes []ipstate.Route
 	covered := map[netip.Prefix]bool{}
 	for _, r := range state.Routes {
@@ -134,25 +157,29 @@ func addTable(state *ipstate.State, table uint32) (rules []ipstate.Rule) {
 			routes = append(routes, r)
 		}
 	}
-	for _, a := range state.Addresses {
-		if !routable(a) {
-			continue
-		}
-		addr := a.Prefix.Addr()
+	add := func(source, subnet netip.Prefix) {
 		rules = append(rules, ipstate.Rule{
-			Family: rtnl.Family(addr), Priority: lastRulePriority, Source: netip.PrefixFrom(addr, addr.BitLen()),
+			Family: rtnl.Family(source.Addr()), Priority: lastRulePriority, Source: source,
 			Action: unix.FR_ACT_TO_TBL, Table: table, Protocol: loanProtocol,
 		})
-		subnet := ipstate.Route{
-			Destination: a.Subnet(), Table: table, Type: unix.RTN_UNICAST, Protocol: unix.RTPROT_KERNEL,
+		r := ipstate.Route{
+			Destination: subnet, Table: table, Type: unix.RTN_UNICAST, Protocol: unix.RTPROT_KERNEL,
 			Metric: 256, Paths: []ipstate.Path{{Link: state.Link.Name}},
 		}
-		if addr.Is4() {
-			subnet.Metric, subnet.Scope, subnet.Source = 0, unix.RT_SCOPE_LINK, addr
+		if source.Addr().Is4() {
+			r.Metric, r.Scope, r.Source = 0, unix.RT_SCOPE_LINK, source.Addr()
 		}
-		if !covered[subnet.Destination] {
-			routes, covered[subnet.Destination] = append(routes, subnet), true
+		if !covered[subnet] {
+			routes, covered[subnet] = append(routes, r), true
 		}
+	}
+	for _, a := range state.Addresses {
+		if addr := a.Prefix.Addr(); routable(a) {
+			add(netip.PrefixFrom(addr, addr.BitLen()), a.Subnet())
+		}
+	}
+	for _, subnet := range learned {
+		add(subnet, subnet)
 	}
 	state.Routes = append(state.Routes, routes...)
 	// The kernel takes the higher of a link's and the namespace's rp_filter, so 2 holds.
@@ -182,9 +209,9 @@ func (r rail) apply(pod *place) ([]ipstate.Rule, error) {
 		return nil, err
 	}
 	state := ipstate.State{Link: live.Link, Addresses: live.Addresses, Routes: live.Routes, Sysctls: map[string]string{}}
-	rules := addTable(&state, r.table)
+	rules := addTable(&state, r.table, nil)
 	maps.Copy(state.Sysctls, r.sysctls)
-	if err := pod.ip.Restore(r.link, &state); err != nil {
+	if _, err := pod.ip.Restore(r.link, &state); err != nil {
 		return nil, fmt.Errorf("source routing for %s: %s", r.link, err.Error())
 	}
 	return rules, nil

@@ -12,8 +12,8 @@ import (
 // be nil; it is called with the NIC locked, and must not call the Lender. It
 // sees other programs' loans too: tell them by Labels.Manager.
 //
-// Reconcile gives the loans it ended, as they were. It carries on past errors
-// and joins them.
+// Reconcile gives the loans it ended, as they were, with what their return had to
+// leave out as Warnings. It carries on past errors and joins them.
 func (l *Lender) Reconcile(ctx context.Context, alive func(Loan) bool) ([]Loan, error) {
 	ids, err := l.store.Keys()
 	if len(ids) == 0 {
@@ -53,6 +53,7 @@ func (c *call) settle(ctx context.Context, id string, alive func(Loan) bool) (en
 				return err
 			}
 			c.log.Debug("ended a loan", "nic", was.ID, "owner", was.Owner.String(), "phase", was.Phase)
+			was.Warnings = r.notes
 			ended = append(ended, was)
 			if r, err = c.read(id); err != nil {
 				return err

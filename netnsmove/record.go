@@ -29,11 +29,15 @@ type record struct {
 	HostVF   *vfSettings `json:"hostVF,omitempty"`
 	HostRDMA *rdmaDevice `json:"hostRDMA,omitempty"`
 
+	// RestoredIndex is the index of the link once all but Unfinished has been
+	// restored on it. What differs otherwise from then on is the administrator's doing.
+	RestoredIndex int `json:"restoredIndex,omitempty"`
 	// Entangled says that the NIC's routes involve other NICs, whose loans then need its state.
 	Entangled bool `json:"entangled,omitempty"`
 
 	state  *ipstate.State // nil unless a NIC moves, and in a record that was only peeked at
 	damage error
+	notes  []string // what a return had to leave out
 }
 
 func (r *record) enter(phase Phase) { r.Phase, r.Since, r.Unfinished = phase, time.Now().UTC(), nil }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -79,7 +78,10 @@ func (c *call) giveBack(ctx context.Context, r *record) error {
 			r.enter(PhaseReturning)
 		}
 		// The old record serves as well, so a full disk does not keep the NIC away.
-		if err := c.write(r); err != nil {
+		// If this attempt is killed, the next must not take what it left for others' changes.
+		started := *r
+		started.RestoredIndex = 0
+		if err := c.write(&started); err != nil {
 			c.log.Warn("cannot note the start of a return", "nic", r.ID, "error", err)
 		}
 	}
@@ -92,14 +94,18 @@ func (c *call) giveBack(ctx context.Context, r *record) error {
 		var left *ipstate.IncompleteError
 		switch {
 		case err == nil:
+			for _, note := range r.notes {
+				c.log.Warn(note, "nic", r.ID)
+			}
 			return c.close(r)
 		case !errors.As(err, &left):
-			r.Unfinished = []string{err.Error()}
-		case left.Waiting && !last:
-			pause(ctx, delay)
-			continue
+			r.Unfinished, r.RestoredIndex = []string{err.Error()}, 0
 		default:
 			r.Unfinished, err = left.Missing, fmt.Errorf("%w: %w", ErrUnfinished, left)
+			if left.Waiting && !last {
+				pause(ctx, delay)
+				continue
+			}
 		}
 		return errors.Join(fmt.Errorf("return %s: %w", r.ID, err), c.write(r))
 	}
@@ -167,7 +173,7 @@ func (c *call) returnLink(r *record, w whereabouts) error {
 	switch {
 	case w.gone:
 		if r.state != nil {
-			c.log.Warn("the NIC no longer exists, and counts as returned", "nic", r.ID)
+			r.notes = []string{"the NIC no longer exists, and counts as returned"}
 		}
 		return nil
 	case w.at == nil:
@@ -182,9 +188,21 @@ func (c *call) returnLink(r *record, w whereabouts) error {
 	if r.Link.Tag != "" {
 		want.Link.AltNames = append(slices.Clone(want.Link.AltNames), r.Link.Tag)
 	}
+	var left, skipped []string
+	if w.at == c.home && w.link.Index == r.RestoredIndex {
+		left = r.Unfinished
+	}
+	r.RestoredIndex = 0
 	link, err := c.fetch(r, w, want.Link)
 	if err == nil {
-		err = c.home.ip.Restore(link.Name, &want)
+		skipped, err = c.home.ip.Resume(link.Name, &want, left)
+	}
+	if incomplete := (*ipstate.IncompleteError)(nil); err == nil || errors.As(err, &incomplete) {
+		r.RestoredIndex = link.Index
+	}
+	r.notes = nil
+	for _, item := range skipped {
+		r.notes = append(r.notes, "not restored: "+item)
 	}
 	if errors.Is(err, unix.ENODEV) { // it moved or vanished under our hands: look again
 		return waitingFor(err.Error())
@@ -194,17 +212,22 @@ func (c *call) returnLink(r *record, w whereabouts) error {
 	}
 	// Announcing borrows two sysctls, which only a full state could mend after a crash.
 	if len(want.Addresses) > 0 && len(want.Sysctls) > 0 {
-		if err := c.home.ip.Announce(want.Link.Name); err != nil {
+		if err := c.announce(link.Index); err != nil {
 			return err
 		}
-	}
-	if lapsed := want.Lapsed(); len(lapsed) > 0 {
-		c.log.Warn("expired during the loan, and not restored", "nic", r.ID, "items", strings.Join(lapsed, "; "))
 	}
 	if r.Link.Tag != "" {
 		return c.home.nl.DeleteAltName(link.Index, r.Link.Tag)
 	}
 	return nil
+}
+
+func (c *call) announce(index int) error {
+	link, err := c.home.nl.LinkByIndex(index)
+	if err != nil {
+		return err
+	}
+	return c.home.ip.Announce(link.Name)
 }
 
 // fetch brings the link home, under its own name if that can be had.

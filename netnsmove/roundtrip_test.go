@@ -19,7 +19,7 @@ func TestRoundTrip(t *testing.T) {
 		"plain":                 {},
 		"down":                  {host: v6 + "link set nic0 down; addr add 2001:db8::11/64 dev nic0"},
 		"secondary and label":   {host: "addr add 192.0.2.11/24 brd + dev nic0 label nic0:web; addr add 192.0.2.9/24 dev nic0"},
-		"peers":                 {host: "addr add 198.51.100.1 peer 198.51.100.2 dev nic0; addr add 2001:db8::1 peer 2001:db8::2 dev nic0"},
+		"peers":                 {host: "addr add 198.51.100.1 peer 198.51.100.2 dev nic0; addr add 2001:db8::1 peer 2001:db8::2 dev nic0; addr add 2001:db8:1::1 peer 2001:db8:2::2/64 dev nic0"},
 		"address options":       {host: "addr add 198.51.100.9/25 dev nic0 noprefixroute proto 77; addr add 198.51.100.129/25 dev nic0 metric 300 scope link"},
 		"ipv6 order":            {host: v6 + "addr add 2001:db8::5/64 dev nic0 nodad; addr add 2001:db8:1::5/64 dev nic0 metric 9 preferred_lft 0; addr add fe80::5/64 dev nic0"},
 		"leases":                {host: "addr add 198.51.100.9/24 dev nic0 valid_lft 3600 preferred_lft 1800; addr add 2001:db8::9/64 dev nic0 valid_lft 3600 preferred_lft 60"},
@@ -54,19 +54,27 @@ func TestRoundTrip(t *testing.T) {
 			neigh add 2001:db8::77 lladdr 02:00:00:00:00:77 dev nic0 nud permanent; neigh add proxy 2001:db8::78 dev nic0; maddr add 01:00:5e:01:02:03 dev nic0`},
 		"sysctls": {host: `sysctl ipv4/conf/nic0/arp_announce=2; sysctl ipv4/conf/nic0/forwarding=1; sysctl ipv6/conf/nic0/accept_ra=0
 			sysctl ipv4/neigh/nic0/base_reachable_time_ms=12340; sysctl ipv6/neigh/nic0/gc_stale_time=7; sysctl ipv6/conf/nic0/mtu=1400`},
-		"no ipv6":         {host: "sysctl ipv6/conf/nic0/disable_ipv6=1"},
-		"stable secret":   {host: "link set nic0 down; sysctl ipv6/conf/nic0/stable_secret=2001:db8::1:2; link set nic0 up"},
-		"no link-local":   {host: "link set nic0 down; sysctl ipv6/conf/nic0/addr_gen_mode=1; link set nic0 up"},
-		"small mtu":       {host: "link set nic0 mtu 1000"},
-		"names":           {host: "link set nic0 alias 'rail 0'; link property add dev nic0 altname enp1s0f0 altname eth0 altname net1"},
-		"tbf":             {host: "qdisc add dev nic0 root handle 5: tbf rate 1mbit burst 32000 limit 64000; qdisc add dev nic0 clsact"},
-		"htb":             {host: "qdisc add dev nic0 root handle 1: htb default 2; class add dev nic0 parent 1: classid 1:9 htb rate 9mbit; class add dev nic0 parent 1:9 classid 1:2 htb rate 1mbit; qdisc add dev nic0 parent 1:2 handle 20: pfifo limit 9"},
-		"pod sets link":   {host: v6 + "link set nic0 mtu 9000 allmulticast on", pod: "link set net1 mtu 1000 address 02:00:00:00:00:99 txqueuelen 7 promisc on allmulticast off arp off group 4 gso_max_size 9000 gro_max_size 9000 mode dormant"},
-		"pod offloads":    {host: "ethtool nic0 gso off", pod: "ethtool net1 tso off; ethtool net1 gro on; ethtool net1 gso on; ethtool net1 sg off"},
-		"pod addresses":   {pod: "addr flush dev net1; addr add 198.51.100.5/24 dev net1; qdisc add dev net1 root handle 1: pfifo"},
-		"pod renames":     {pod: "link set net1 down; link set net1 name mgmt0 alias mine; link property add dev mgmt0 altname nic0"},
-		"pod adds master": {pod: "link add br0 type bridge; link set net1 master br0"},
-		"pod adds child":  {pod: "link add link net1 name mv0 type macvlan; link set mv0 up"},
+		"subnet route moved": {host: "route add 198.18.0.0/16 via 192.0.2.1; route add 192.0.2.0/24 dev nic0 table 9; route del 192.0.2.0/24 dev nic0"},
+		"gateway unreachable": {host: `route add 198.51.100.1/32 dev nic0; route add 198.18.0.0/16 via 198.51.100.1; nexthop add id 3 via 198.51.100.1 dev nic0
+			route del 198.51.100.1/32 dev nic0; route add 2001:db8::1/128 dev nic0; route add 2001:db8:1::/48 via 2001:db8::1; route del 2001:db8::1/128 dev nic0`},
+		"dead path": {host: "route add 198.18.0.0/16 nexthop via 192.0.2.1 nexthop via 203.0.113.1; link set nic0 down"},
+		"managed by userspace": {host: `sysctl ipv6/conf/nic0/accept_ra=0; addr add 2001:db8::10/64 dev nic0 noprefixroute valid_lft 900 preferred_lft 900
+			route add 2001:db8::/64 dev nic0 proto 9 metric 100; route add ::/0 via fe80::1 dev nic0 proto 9 metric 100 expires 900`},
+		"link-local of old MAC": {host: "link set nic0 address 02:00:00:00:00:42"},
+		"link-local kept":       {host: "sysctl ipv6/conf/nic0/addr_gen_mode=1"},
+		"no ipv6":               {host: "sysctl ipv6/conf/nic0/disable_ipv6=1"},
+		"stable secret":         {host: "link set nic0 down; sysctl ipv6/conf/nic0/stable_secret=2001:db8::1:2; link set nic0 up"},
+		"no link-local":         {host: "link set nic0 down; sysctl ipv6/conf/nic0/addr_gen_mode=1; link set nic0 up"},
+		"small mtu":             {host: "link set nic0 mtu 1000"},
+		"names":                 {host: "link set nic0 alias 'rail 0'; link property add dev nic0 altname enp1s0f0 altname eth0 altname net1"},
+		"tbf":                   {host: "qdisc add dev nic0 root handle 5: tbf rate 1mbit burst 32000 limit 64000; qdisc add dev nic0 clsact"},
+		"htb":                   {host: "qdisc add dev nic0 root handle 1: htb default 2; class add dev nic0 parent 1: classid 1:9 htb rate 9mbit; class add dev nic0 parent 1:9 classid 1:2 htb rate 1mbit; qdisc add dev nic0 parent 1:2 handle 20: pfifo limit 9"},
+		"pod sets link":         {host: v6 + "link set nic0 mtu 9000 allmulticast on", pod: "link set net1 mtu 1000 address 02:00:00:00:00:99 txqueuelen 7 promisc on allmulticast off arp off group 4 gso_max_size 9000 gro_max_size 9000 mode dormant"},
+		"pod offloads":          {host: "ethtool nic0 gso off", pod: "ethtool net1 tso off; ethtool net1 gro on; ethtool net1 gso on; ethtool net1 sg off"},
+		"pod addresses":         {pod: "addr flush dev net1; addr add 198.51.100.5/24 dev net1; qdisc add dev net1 root handle 1: pfifo"},
+		"pod renames":           {pod: "link set net1 down; link set net1 name mgmt0 alias mine; link property add dev mgmt0 altname nic0"},
+		"pod adds master":       {pod: "link add br0 type bridge; link set net1 master br0"},
+		"pod adds child":        {pod: "link add link net1 name mv0 type macvlan; link set mv0 up"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -185,6 +193,50 @@ func TestLeasesKeepTheirClock(t *testing.T) {
 	if left := lifetimes(n.Host, "nic0"); len(left) != 2 || left["198.51.100.9"] > 996 || left["198.51.100.9"] < 900 {
 		t.Errorf("lifetimes after the return: %v", left)
 	}
+}
+
+func TestRoutesThatOthersRemovedOrReplaced(t *testing.T) {
+	t.Parallel()
+	const theirs = "route add 2001:db8:1::/48 via fe80::2 dev mgmt0; sysctl ipv4/conf/all/forwarding=1"
+	n := newNode(t)
+	n.Host.IP(t, theirs)
+	restored := n.remember()
+	n.Host.IP(t, `route del 2001:db8:1::/48; sysctl ipv4/conf/all/forwarding=0
+		route add 2001:db8:1::/48 via fe80::1 dev nic0; route add 198.18.0.0/24 via 203.0.113.1 src 192.0.2.10`)
+	n.lend(n.request("nic0"))
+	n.Host.IP(t, theirs+"; route del 198.18.0.0/24")
+	ended, err := n.Reconcile(t.Context(), func(netnsmove.Loan) bool { return false })
+	if err != nil || len(ended[0].Warnings) != 1 || !strings.Contains(ended[0].Warnings[0], "2001:db8:1::/48 via fe80::1 dev nic0 metric 1024: another has taken its place") {
+		t.Errorf("ended %+v, %v", ended, err)
+	}
+	restored()
+}
+
+func TestMultipathWithAnotherLinkDown(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	n.NIC("nic1", "198.51.100.10/24", "")
+	n.Host.IP(t, "route add 198.18.0.0/16 nexthop via 192.0.2.1 nexthop via 198.51.100.1 weight 2")
+	restored := n.remember()
+	n.Host.IP(t, "link set nic1 down")
+	loan := n.lend(n.request("nic0"))
+	n.Host.IP(t, "link set nic1 up")
+	n.giveBack(loan.Owner)
+	restored()
+}
+
+func TestDuplicateAddressStaysUnusable(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	n.Switch.IP(t, "addr add 2001:db8::10/64 dev sw-nic0 nodad")
+	n.Host.IP(t, "sysctl ipv6/conf/nic0/accept_dad=1; addr add 2001:db8::10/64 dev nic0")
+	restored := n.remember()
+	loan := n.lend(n.request("nic0"))
+	if len(loan.Interface.Addresses) != 1 || len(loan.Warnings) != 1 || !strings.Contains(loan.Warnings[0], "duplicate") {
+		t.Errorf("addresses %v, warnings %q", loan.Interface.Addresses, loan.Warnings)
+	}
+	n.giveBack(loan.Owner)
+	restored()
 }
 
 func TestFiltersAreReported(t *testing.T) {

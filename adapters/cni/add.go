@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"slices"
 
 	"github.com/containernetworking/cni/pkg/types"
 	types100 "github.com/containernetworking/cni/pkg/types/100"
@@ -33,6 +34,11 @@ func (c *call) add(ctx context.Context) error {
 		return err
 	}
 	if err := c.lend(ctx, request, result); err != nil {
+		// After a repeated ADD, the addresses are those of an attachment that stands.
+		loans, _ := c.lender.Loans(ctx)
+		if slices.ContainsFunc(loans, func(l netnsmove.Loan) bool { return l.Owner == request.Owner && l.Phase == netnsmove.PhaseLent }) {
+			return err
+		}
 		return errors.Join(err, c.release(context.WithoutCancel(ctx)))
 	}
 	return nil

@@ -24,6 +24,22 @@ func OpenAs(path string, id ID) *Handle {
 	return nil
 }
 
+// OpenAsInit is like OpenAs, with path as process 1 sees it.
+func OpenAsInit(path string, id ID) *Handle {
+	root, err := unix.Open("/proc/1/root", unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil
+	}
+	defer unix.Close(root)
+	// A plain open would follow a link such as /var/run back into the caller's root.
+	fd, err := unix.Openat2(root, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT})
+	if err != nil {
+		return nil
+	}
+	defer unix.Close(fd)
+	return OpenAs("/proc/self/fd/"+strconv.Itoa(fd), id)
+}
+
 // Search finds the namespace id through whatever holds it. It returns nil if
 // the namespace is dead, or held only by a socket or out of this process's view.
 func Search(id ID) *Handle {

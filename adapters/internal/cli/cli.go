@@ -127,9 +127,11 @@ func (a *app) open() error {
 		return err
 	}
 	options := netnsmove.Options{StateDir: a.stateDir, Host: a.host}
+	level := slog.LevelWarn // what a return had to leave out
 	if a.verbose {
-		options.Logger = slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: slog.LevelDebug}))
+		level = slog.LevelDebug
 	}
+	options.Logger = slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: level}))
 	a.lender, err = netnsmove.New(options)
 	return err
 }

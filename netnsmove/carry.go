@@ -1,0 +1,180 @@
+package netnsmove
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/niclend/niclend/ipstate"
+)
+
+func (p *plan) carryAddresses(host *ipstate.State, withRoutes bool) {
+	for _, a := range host.Addresses {
+		if a.KernelMade() {
+			continue
+		}
+		if a.Duplicate || a.Flags&unix.IFA_F_MCAUTOJOIN != 0 {
+			p.warnings = append(p.warnings, fmt.Sprintf("not carried: address %s, which is a duplicate or a multicast group", a))
+			continue
+		}
+		if l := a.Lifetime; l != nil && l.Valid != ipstate.Forever {
+			p.warnings = append(p.warnings, fmt.Sprintf("address %s is leased for %d more seconds, and nothing renews it while the pod holds it", a, l.Valid))
+			a.Lifetime = nil
+		}
+		if _, suffix, ok := strings.Cut(a.Label, ":"); ok {
+			a.Label = p.state.Link.Name + ":" + suffix
+			a.Label = a.Label[:min(len(a.Label), unix.IFNAMSIZ-1)]
+		}
+		if !withRoutes { // the subnet's route has to come from the kernel then
+			a.Flags, a.SubnetRouteRemoved = a.Flags&^unix.IFA_F_NOPREFIXROUTE, false
+		}
+		p.addAddress(a)
+	}
+}
+
+func (p *plan) addAddress(a ipstate.Address) {
+	if a.Prefix.Addr().Is6() {
+		a.Flags, a.Tentative = a.Flags|unix.IFA_F_NODAD, false
+	}
+	p.state.Addresses = append(p.state.Addresses, a)
+}
+
+// carryRoutes takes the NIC's own paths of each route, with nexthop objects spelt out.
+func (p *plan) carryRoutes(host *ipstate.State) {
+	own := map[netip.Addr]bool{}
+	for _, a := range p.state.Addresses {
+		own[a.Prefix.Addr()] = true
+	}
+	for _, r := range host.Routes {
+		var paths []ipstate.Path
+		for _, path := range slices.Concat(r.Paths, nexthopPaths(host, r.NexthopID)) {
+			if path.Link == host.Link.Name {
+				path.Link, path.Down = p.state.Link.Name, false
+				paths = append(paths, path)
+			}
+		}
+		if len(paths) == 0 || r.Protocol == unix.RTPROT_KERNEL && r.Type == unix.RTN_BROADCAST {
+			continue
+		}
+		if r.NexthopID != 0 && r.Destination.Addr().Is4() && !paths[0].Gateway.IsValid() {
+			r.Scope = max(r.Scope, unix.RT_SCOPE_LINK)
+		}
+		r.Paths, r.NexthopID, r.Order, r.Expires, r.Table = paths, 0, nil, 0, podTable(host, r.Table)
+		if r.Protocol == unix.RTPROT_RA { // no network manager keeps it up in the pod
+			r.Protocol = unix.RTPROT_STATIC
+		}
+		if !own[r.Source] {
+			r.Source = netip.Addr{}
+		}
+		p.state.Routes = append(p.state.Routes, r)
+	}
+}
+
+func nexthopPaths(host *ipstate.State, id uint32) (paths []ipstate.Path) {
+	for _, n := range host.Nexthops {
+		if n.ID != id {
+			continue
+		}
+		if len(n.Members) == 0 {
+			return []ipstate.Path{n.Path}
+		}
+		for _, m := range n.Members {
+			for _, path := range nexthopPaths(host, m.ID) {
+				path.Weight = min(m.Weight, 256)
+				paths = append(paths, path)
+			}
+		}
+	}
+	return paths
+}
+
+// podTable maps a VRF's table to the main one, as the pod has no VRF.
+func podTable(host *ipstate.State, table uint32) uint32 {
+	if table != 0 && table == host.Link.VRFTable {
+		return unix.RT_TABLE_MAIN
+	}
+	return table
+}
+
+// carryRules takes the rules that are about this NIC. One that merely covers its
+// address, such as "from 10.0.0.0/8 prohibit", could cut off the rest of the pod.
+func (p *plan) carryRules(host *ipstate.State) {
+	tables := map[uint32]bool{}
+	for _, r := range p.state.Routes {
+		tables[r.Table] = r.Table != unix.RT_TABLE_MAIN
+	}
+	for _, r := range host.Rules {
+		original, named, foreign := r, false, false
+		for _, link := range []*string{&r.InLink, &r.OutLink} {
+			if *link == host.Link.Name || slices.Contains(host.Link.AltNames, *link) {
+				*link, named = p.state.Link.Name, true
+			} else if *link != "" && *link != "lo" {
+				foreign = true
+			}
+		}
+		narrow := slices.ContainsFunc(host.Addresses, func(a ipstate.Address) bool {
+			within := func(prefix netip.Prefix) bool {
+				return prefix.Contains(a.Prefix.Addr()) && prefix.Bits() >= a.Prefix.Bits()
+			}
+			return within(r.Source) || within(r.Destination)
+		})
+		r.Table = podTable(host, r.Table)
+		switch {
+		case !named && !narrow && !tables[r.Table]:
+		case r.Table == unix.RT_TABLE_MAIN && r.Source.IsValid() && !r.Destination.IsValid() && r.Extra == "":
+			// The pod's main table comes last anyway, and must not come before the NIC's own.
+		case foreign || r.Invert || r.Action == unix.FR_ACT_GOTO:
+			p.warnings = append(p.warnings, fmt.Sprintf("rule %s is not carried, as it involves more than this NIC", original))
+		default:
+			p.rules = append(p.rules, r)
+		}
+	}
+}
+
+// carryRouter takes along a default route from router advertisements, if the pod
+// has a default route of its own and so must not heed them.
+func (p *plan) carryRouter(host *ipstate.State, v view) {
+	for _, r := range host.Learned.Routes {
+		if _, taken := v.worstDefault(r.Destination); !taken || len(r.Paths) != 1 {
+			continue
+		}
+		r.Paths = []ipstate.Path{{Link: p.state.Link.Name, Gateway: r.Paths[0].Gateway}}
+		r.Table, r.Protocol, r.Expires, r.Order = podTable(host, r.Table), unix.RTPROT_STATIC, 0, nil
+		p.state.Routes = append(p.state.Routes, r)
+		for _, a := range host.Learned.Addresses {
+			if !slices.Contains(p.learned, a.Subnet()) {
+				p.learned = append(p.learned, a.Subnet())
+			}
+		}
+	}
+}
+
+// renumberTables moves carried tables out of the way of the pod's own. Those that
+// other NICs have brought from the host are shared, as they were there.
+func (p *plan) renumberTables(v view, loans []*record) {
+	numbers := map[uint32]uint32{0: 0, unix.RT_TABLE_DEFAULT: unix.RT_TABLE_DEFAULT, unix.RT_TABLE_MAIN: unix.RT_TABLE_MAIN, unix.RT_TABLE_LOCAL: unix.RT_TABLE_LOCAL}
+	for _, loan := range loans {
+		for _, r := range loan.Interface.Routes {
+			if r.Table < firstRailTable || r.Table >= 2*firstRailTable {
+				numbers[uint32(r.Table)] = uint32(r.Table)
+			}
+		}
+	}
+	renumber := func(table *uint32) {
+		if _, ok := numbers[*table]; !ok {
+			if numbers[*table] = *table; v.tables[*table] {
+				numbers[*table] = v.takeTable()
+			}
+		}
+		*table = numbers[*table]
+	}
+	for i := range p.state.Routes {
+		renumber(&p.state.Routes[i].Table)
+	}
+	for i := range p.rules {
+		renumber(&p.rules[i].Table)
+	}
+}
