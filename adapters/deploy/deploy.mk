@@ -14,7 +14,8 @@ image: image-programs ## Write the container image to dist/niclend-ARCH.tar; tak
 # grpcnotrace leaves out text/template, with which the linker would keep every method.
 image-programs:
 	@case '$(ARCH)' in amd64 | arm64) ;; *) echo 'ARCH is "$(ARCH)": want amd64 or arm64' >&2; exit 2 ;; esac
-	CGO_ENABLED=0 GOOS=linux GOARCH=$(ARCH) go build $(IMAGE_GOFLAGS) -tags grpcnotrace -ldflags='-s -w' -o dist/$(ARCH)/ ./adapters/cmd/...
+	CGO_ENABLED=0 GOOS=linux GOARCH=$(ARCH) go build $(IMAGE_GOFLAGS) -tags grpcnotrace \
+		-ldflags='-s -w -X github.com/niclend/niclend/adapters/internal/version.override=$(TAG)' -o dist/$(ARCH)/ ./adapters/cmd/...
 
 # $(call manifest,FILE,ADAPTER,FLAGS) renders the chart with one adapter on.
 manifest = text=$$(helm template niclend $(CHART) --namespace kube-system --kube-version 1.34.0 \
