@@ -20,7 +20,8 @@ type Link struct {
 	Alias    string   `json:"alias,omitempty"`
 	AltNames []string `json:"altNames,omitempty"`
 	Up       bool     `json:"up"`
-	// Carrier is what the link had at capture. It is not a setting.
+	// Carrier is what the link had at capture. It is not a setting, but says that
+	// Addresses has all the link-local addresses that the link should have.
 	Carrier bool `json:"carrier,omitempty"`
 	// Flags holds the IFF_* bits that can be set, other than IFF_UP.
 	Flags          uint32 `json:"flags,omitempty"`

@@ -100,7 +100,7 @@ func (c *call) adopt(ctx context.Context, loan ForeignLoan) (*record, error) {
 	}
 	r.state = &ipstate.State{Link: live.Link}
 	host := &r.state.Link
-	host.Name, host.Alias, host.Up, host.Master = name, "", loan.Up, ""
+	host.Name, host.Alias, host.Up, host.Carrier, host.Master = name, "", loan.Up, false, ""
 	host.AltNames = slices.DeleteFunc(host.AltNames, func(alt string) bool { return alt == name || isTag(alt) })
 	for _, prefix := range loan.Addresses {
 		r.state.Addresses = append(r.state.Addresses, newAddress(prefix))

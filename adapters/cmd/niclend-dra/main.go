@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"runtime/debug"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
@@ -28,6 +29,9 @@ type flags struct {
 }
 
 func main() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(50) // the heap is small and the daemon mostly idle
+	}
 	var f flags
 	os.Exit(daemon.Command{
 		Name:    program,
@@ -50,7 +54,7 @@ func (f *flags) register(set *flag.FlagSet) {
 	set.DurationVar(&f.opts.HealthGrace, "health-grace", pool.DefaultGrace, "`time` that a fault must last before a NIC is unhealthy")
 }
 
-func (f *flags) setup(ctx context.Context, env daemon.Env) (_ []daemon.Part, err error) {
+func (f *flags) setup(_ context.Context, env daemon.Env) (_ []daemon.Part, err error) {
 	klog.SetSlogLogger(env.Log)
 	opts := f.opts
 	opts.Core, opts.Metrics = env.Core, env.Metrics
@@ -77,6 +81,5 @@ func (f *flags) setup(ctx context.Context, env daemon.Env) (_ []daemon.Part, err
 	if err != nil {
 		return nil, err
 	}
-	go trimOnce(ctx, driver.Ready)
 	return []daemon.Part{{Name: "DRA driver", Run: driver.Run, Ready: driver.Ready}}, nil
 }
