@@ -18,15 +18,16 @@ test: ## Run the tests against the real kernel, in throw-away namespaces
 
 include internal/testutil/labs/labs.mk
 include internal/testutil/labs/demo.mk
+include internal/testutil/labs/soak.mk
 include adapters/nri/generate.mk
--include adapters/deploy/deploy.mk
+include adapters/deploy/deploy.mk
 
 test-plugins: ## Run the CNI plugin with upstream sbr, tuning, host-device and IPAM
 	$(LAB_GO) test $(TESTFLAGS) ./cnitest
 
 vet: ## Run go vet on both modules
 	CGO_ENABLED=0 go vet ./...
-	$(LAB_GO) vet ./...
+	$(LAB_GO) vet -tags=soak ./...
 
 GOLANGCI_LINT_VERSION := v2.15.0
 GOLANGCI_LINT := $(CACHE)/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
@@ -36,7 +37,7 @@ $(GOLANGCI_LINT):
 
 lint: $(GOLANGCI_LINT) ## Run golangci-lint on both modules, tests too
 	CGO_ENABLED=0 $(GOLANGCI_LINT) run ./...
-	cd $(LABS) && CGO_ENABLED=0 $(GOLANGCI_LINT) run ./...
+	cd $(LABS) && CGO_ENABLED=0 $(GOLANGCI_LINT) run --build-tags=soak ./...
 
 bench: ## Run the benchmarks
 	CGO_ENABLED=0 go test -p=1 -run='^$$' -bench=. ./...
