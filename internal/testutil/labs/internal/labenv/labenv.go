@@ -124,7 +124,7 @@ func BuildMains(ctx context.Context, dir string) error {
 			packages = append(packages, "./adapters/cmd/"+name)
 		}
 	}
-	if err := Run(ctx, repo, "go", append([]string{"build", "-buildvcs=false", "-ldflags=-s -w", "-o", dir + "/"}, packages...)...); err != nil {
+	if err := Run(ctx, repo, "go", append([]string{"build", "-buildvcs=false", "-tags=grpcnotrace", "-ldflags=-s -w", "-o", dir + "/"}, packages...)...); err != nil {
 		return err
 	}
 	if _, err := os.Stat(filepath.Join(dir, "niclend-cni")); errors.Is(err, os.ErrNotExist) {
