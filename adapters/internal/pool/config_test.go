@@ -259,3 +259,12 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+func TestUnquotedVFList(t *testing.T) {
+	for _, selector := range []string{"pfNames: [eth0#0,3-5]", "pfNames: [eth0#0-1, 7]", "rootDevices: [0000:41:00.0#0,3]"} {
+		_, err := pool.Parse([]byte("resourceList: [{resourceName: vfs, selectors: {" + selector + "}}]"))
+		if err == nil || !strings.Contains(err.Error(), "quotes around") {
+			t.Errorf("%s: got the error %v, want one that asks for quotes", selector, err)
+		}
+	}
+}

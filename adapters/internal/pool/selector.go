@@ -168,6 +168,10 @@ func word(n node, what string) string {
 func parent(normalize func(node, string) string, of func(*nic.VF) string) func(node) test {
 	return func(n node) test {
 		name, list, limited := strings.Cut(n.text(), "#")
+		// YAML splits an unquoted [eth0#0,3-5] at the comma.
+		if name != "" && strings.Trim(name, "0123456789- ") == "" {
+			n.want(`a physical function before VF numbers, and quotes around a value such as "eth0#0,3-5"`)
+		}
 		want := normalize(n, strings.TrimSpace(name))
 		var ranges [][2]int
 		for part := range strings.SplitSeq(list, ",") {
