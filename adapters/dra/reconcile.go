@@ -110,8 +110,8 @@ func lacksLoan(r *record, loans []netnsmove.Loan) bool {
 	})
 }
 
-// followClaim releases a claim that was deleted with no Unprepare, and hands a
-// shared one to its next pod, for which kubelet calls no Prepare.
+// followClaim releases a claim that was deleted or went to another node with no
+// Unprepare, and hands a shared one to its next pod, for which kubelet calls no Prepare.
 func (d *Driver) followClaim(ctx context.Context, r *record) error {
 	if r.Sandbox.ID != "" {
 		return nil
@@ -136,10 +136,15 @@ func (d *Driver) followClaim(ctx context.Context, r *record) error {
 			return d.release(ctx, r.UID, r)
 		case len(consumers(claim)) == 0 || d.stillHolds(r, claim):
 			return nil
+		case !slices.ContainsFunc(d.results(claim), func(result resourceapi.DeviceRequestAllocationResult) bool {
+			return result.Pool == d.opts.NodeName
+		}):
+			return d.release(ctx, r.UID, r)
 		}
 		if _, err = d.bringUpToDate(ctx, r, claim); err != nil {
 			d.events.Warn(consumers(claim)[0], "NICClaimRefused", err.Error())
-			return err
+			// Kubelet will not ask again, so the next round needs a record to start from.
+			return errors.Join(err, d.store.put(r))
 		}
 		reconcile.Nudge(d.nudge) // the next pod's sandbox may be waiting
 		return nil
