@@ -249,3 +249,17 @@ func TestVersion(t *testing.T) {
 		t.Errorf("%q, %v", out, err)
 	}
 }
+
+func TestReturnTakesEachNamedNICOnce(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	n.NIC("nic1", "", "")
+	n.run("lend nic0 --netns POD --name a --owner me", 0)
+	n.run("lend nic1 --netns POD --name b --owner me/two", 0)
+	if out := n.run("return nic0 nic0", 0); strings.Count(out, "Returned") != 1 {
+		t.Errorf("one NIC was returned, and the output is:\n%s", out)
+	}
+	if n.pod.HasLink(t, "a") || !n.pod.HasLink(t, "b") {
+		t.Error("the wrong NICs were returned")
+	}
+}

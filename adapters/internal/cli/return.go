@@ -92,7 +92,9 @@ func (a *app) loansOfNICs(ctx context.Context, names []string) ([]netnsmove.Loan
 			return nil, usagef("%s is shared by %s: choose with --owner", name,
 				strings.Join(each(n.Loans, func(l netnsmove.Loan) string { return shortOwner(l.Owner) }), ", "))
 		}
-		loans = append(loans, n.Loans...)
+		if len(n.Loans) == 1 && !slices.ContainsFunc(loans, func(l netnsmove.Loan) bool { return l.ID == n.Loans[0].ID }) {
+			loans = append(loans, n.Loans[0])
+		}
 	}
 	return loans, nil
 }
