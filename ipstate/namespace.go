@@ -51,6 +51,8 @@ type scope struct {
 	// self is the link's name in the State, which its real name may differ from.
 	self  string
 	names map[int]string
+	// bare says that the link was down when the restore began, and so had no routes.
+	bare bool
 	// skipped names what a restore leaves out, and taken holds the nexthop IDs that others now use.
 	skipped []string
 	taken   map[uint32]bool

@@ -26,7 +26,11 @@ func (e *IncompleteError) Error() string {
 	return strings.Join(e.Missing, "; ")
 }
 
-var errNoLink = errors.New("the state names no link")
+var (
+	errNoLink = errors.New("the state names no link")
+	// errInPlace is the result of a fix that finds nothing to do.
+	errInPlace = errors.New("in place already")
+)
 
 // A fix is one difference between the kernel and a State, and the way to end it.
 type fix struct {
@@ -71,6 +75,7 @@ func (n *Namespace) Resume(link string, state *State, left []string) (skipped []
 			theirs[f.what] = !slices.ContainsFunc(left, func(item string) bool { return item == f.what || strings.HasPrefix(item, f.what+": ") })
 		})
 	}
+	s.bare = left == nil && !s.link.Up()
 	// One fix can enable or undo another, so go round until nothing changes.
 	const mostRounds = 12
 	var missing, before []string
@@ -80,7 +85,9 @@ func (n *Namespace) Resume(link string, state *State, left []string) (skipped []
 			if theirs[f.what] {
 				return
 			}
-			if err := f.apply(); err != nil {
+			if err := f.apply(); errors.Is(err, errInPlace) {
+				return
+			} else if err != nil {
 				f.what += ": " + err.Error()
 			}
 			missing = append(missing, f.what)

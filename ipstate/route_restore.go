@@ -18,8 +18,9 @@ func (s *scope) routeFixes(want *State) (fixes []fix, _ error) {
 			unwanted = append(unwanted, auto)
 		}
 	}
+	probe := s.bare && len(unwanted) == 0
 	unwanted = append(unwanted, s.scaffolds(want)...)
-	live, err := s.liveRoutes(slices.Concat(want.Routes, unwanted))
+	live, err := s.liveRoutes(slices.Concat(want.Routes, unwanted), probe)
 	if err != nil {
 		return nil, err
 	}
@@ -110,6 +111,9 @@ func (s *scope) routeFix(want *State, r Route, rivals []Route, lead bool) func()
 	}
 	return func() error {
 		err := s.changeRoute(unix.RTM_NEWROUTE, how, usable)
+		if errors.Is(err, unix.EEXIST) && r.Destination.Addr().Is4() {
+			return errInPlace
+		}
 		if err != nil && len(own) > 0 && len(own) < len(usable.Paths) {
 			usable.Paths = own
 			err = s.changeRoute(unix.RTM_NEWROUTE, how, usable)
@@ -243,7 +247,10 @@ func (s *scope) withoutAbsentSources(want *State) ([]Route, error) {
 
 // liveRoutes returns the kernel's routes that have the key of one of the given. It
 // lets the kernel filter by link, unless other links' routes can matter.
-func (s *scope) liveRoutes(like []Route) (map[routeKey][]Route, error) {
+//
+// Even then the kernel walks the whole table. With probe, a link's own IPv4 routes
+// are not read: adding one tells as exactly whether it is there.
+func (s *scope) liveRoutes(like []Route, probe bool) (map[routeKey][]Route, error) {
 	keys := routesByKey(like)
 	var live []Route
 	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
@@ -257,7 +264,7 @@ func (s *scope) liveRoutes(like []Route) (map[routeKey][]Route, error) {
 				}
 			}
 		}
-		if !needed {
+		if !needed || family == unix.AF_INET && filter != 0 && probe {
 			continue
 		}
 		routes, err := s.dumpRoutes(family, filter, func(m []byte) bool { return keys[glanceAt(m).key] != nil })

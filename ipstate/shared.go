@@ -42,7 +42,7 @@ func (n *Namespace) Detach(state *State) error {
 	if err != nil {
 		return err
 	}
-	live, err := s.liveRoutes(shared)
+	live, err := s.liveRoutes(shared, false)
 	if err != nil {
 		return err
 	}
