@@ -53,6 +53,8 @@ type scope struct {
 	names map[int]string
 	// bare says that the link was down when the restore began, and so had no routes.
 	bare bool
+	// goodSysctls is the link's summary of its sysctls when all were last read and right.
+	goodSysctls []byte
 	// skipped names what a restore leaves out, and taken holds the nexthop IDs that others now use.
 	skipped []string
 	taken   map[uint32]bool

@@ -10,53 +10,6 @@ import (
 	"github.com/niclend/niclend/internal/rtnl"
 )
 
-// glance is what one pass over a route message shows, without allocating. It is
-// all the work done for the many routes that have nothing to do with the link.
-type glance struct {
-	key       routeKey
-	source    netip.Addr
-	nexthopID uint32
-	first     int // the link of the first path
-	multipath bool
-}
-
-func glanceAt(m rtnl.Route) (g glance) {
-	var dst []byte
-	for kind, v := range m.Attrs().All {
-		switch kind {
-		case unix.RTA_DST:
-			dst = v
-		case unix.RTA_SRC:
-			g.key.from = rtnl.Prefix(m[0], v, m[2])
-		case unix.RTA_TABLE:
-			g.key.table = rtnl.U32(v)
-		case unix.RTA_PRIORITY:
-			g.key.metric = rtnl.U32(v)
-		case unix.RTA_PREFSRC:
-			g.source = rtnl.Addr(v)
-		case rtnl.RTANexthopID:
-			g.nexthopID = rtnl.U32(v)
-		case unix.RTA_OIF:
-			g.first = int(rtnl.U32(v))
-		case unix.RTA_MULTIPATH:
-			g.first, g.multipath = int(rtnl.U32(v[min(4, len(v)):])), true
-		}
-	}
-	g.key.destination, g.key.tos = rtnl.Prefix(m[0], dst, m[1]), m[3]
-	return g
-}
-
-func (g *glance) goesThrough(m rtnl.Route, link int) bool {
-	if g.multipath {
-		for p := range m.Paths() {
-			if p.Link == link {
-				return true
-			}
-		}
-	}
-	return g.first == link
-}
-
 func (s *scope) captureRoutes(state *State) error {
 	sources, err := s.exclusiveAddresses(state)
 	if err != nil {
@@ -66,19 +19,20 @@ func (s *scope) captureRoutes(state *State) error {
 		// The kernel can filter by link, but that hides the routes that only use the
 		// link's address, and those that compete with its own. So it only serves to
 		// find that the link has nothing of a family.
-		var routes []Route
+		var found []foundRoute
+		scan := routeScan{family: family, link: s.link.Index, sources: sources, nexthops: state.Nexthops}
 		used := slices.ContainsFunc(state.Addresses, func(a Address) bool { return rtnl.Family(a.Prefix.Addr()) == family && !a.KernelMade() })
 		if !used {
-			routes, err = s.scanRoutes(family, s.link.Index, sources, state.Nexthops)
-			used = len(state.Nexthops) > 0 || slices.ContainsFunc(routes, func(r Route) bool { return !r.implied() })
+			found, err = scan.run(s.nl, 0, s.link.Index, 0)
+			used = len(state.Nexthops) > 0 || slices.ContainsFunc(s.decodeFound(found), func(r Route) bool { return !r.implied() })
 		}
 		if used && err == nil {
-			routes, err = s.scanRoutes(family, 0, sources, state.Nexthops)
+			found, err = s.everywhere(scan)
 		}
 		if err != nil {
 			return err
 		}
-		state.Routes = append(state.Routes, routes...)
+		state.Routes = append(state.Routes, s.decodeFound(found)...)
 	}
 	state.markRemovedSubnetRoutes()
 	all, acceptsRA := state.Routes, s.acceptsRA()
@@ -131,57 +85,6 @@ func (s *scope) exclusiveAddresses(state *State) (map[netip.Addr]bool, error) {
 		own[a.Prefix.Addr()] = !elsewhere[a.Prefix.Addr()]
 	}
 	return own, err
-}
-
-// scanRoutes streams a dump and keeps the routes that need the link. Routes with
-// one key come in a row, in the order in which they win.
-func (s *scope) scanRoutes(family uint8, filter int, sources map[netip.Addr]bool, nexthops []Nexthop) ([]Route, error) {
-	type found struct {
-		message rtnl.Route
-		rivals  []glance
-	}
-	var (
-		kept  []found
-		run   []glance // the routes so far with the current key
-		inRun int      // where that key's routes start in kept
-	)
-	endRun := func() {
-		for ; inRun < len(kept); inRun++ {
-			if len(run) > 1 {
-				kept[inRun].rivals = slices.Clone(run)
-			}
-		}
-		run = run[:0]
-	}
-	err := s.nl.Scan(unix.RTM_GETROUTE, rtnl.RouteFilter(family, 0, filter), func() { kept, run, inRun = nil, nil, 0 }, func(m []byte) bool {
-		if !isIPRoute(m) || m[0] != family { // a kernel without IPv6 answers with every family
-			return true
-		}
-		g := glanceAt(m)
-		if len(run) > 0 && run[0].key != g.key {
-			endRun()
-		}
-		run = append(run, g)
-		if g.goesThrough(m, s.link.Index) || g.source.IsValid() && sources[g.source] ||
-			g.nexthopID != 0 && slices.ContainsFunc(nexthops, func(n Nexthop) bool { return n.ID == g.nexthopID }) {
-			kept = append(kept, found{message: slices.Clone(m)})
-		}
-		return true
-	})
-	endRun()
-	// Names are looked up only now, as the socket was busy with the dump.
-	routes := make([]Route, len(kept))
-	for i, f := range kept {
-		routes[i] = s.decodeRoute(f.message)
-		for _, g := range f.rivals {
-			rival := Route{NexthopID: g.nexthopID}
-			if g.nexthopID == 0 && g.first != 0 {
-				rival.Paths = []Path{{Link: s.nameOf(g.first)}}
-			}
-			routes[i].Order = append(routes[i].Order, rival.via())
-		}
-	}
-	return routes, err
 }
 
 // implied reports whether the route comes with the link or an address. Subnet and

@@ -251,7 +251,11 @@ func (s *scope) withoutAbsentSources(want *State) ([]Route, error) {
 // Even then the kernel walks the whole table. With probe, a link's own IPv4 routes
 // are not read: adding one tells as exactly whether it is there.
 func (s *scope) liveRoutes(like []Route, probe bool) (map[routeKey][]Route, error) {
-	keys := routesByKey(like)
+	slots := map[slot]bool{}
+	for _, r := range like {
+		slots[r.key().slot()] = true
+	}
+	var g glance
 	var live []Route
 	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
 		needed, filter := false, s.link.Index
@@ -267,7 +271,10 @@ func (s *scope) liveRoutes(like []Route, probe bool) (map[routeKey][]Route, erro
 		if !needed || family == unix.AF_INET && filter != 0 && probe {
 			continue
 		}
-		routes, err := s.dumpRoutes(family, filter, func(m []byte) bool { return keys[glanceAt(m).key] != nil })
+		routes, err := s.dumpRoutes(family, filter, func(m []byte) bool {
+			g.at(m)
+			return slots[g.slot]
+		})
 		if err != nil {
 			return nil, err
 		}

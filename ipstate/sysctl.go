@@ -176,6 +176,12 @@ func (s *scope) sysctlFixes(want *State) (fixes []fix, _ error) {
 	if len(want.Sysctls) == 0 {
 		return nil, nil
 	}
+	// Other steps can change a sysctl, but the link's message shows that for less.
+	spec := s.link.Attrs.Get(unix.IFLA_AF_SPEC)
+	summary := slices.Concat(spec.Get(unix.AF_INET).Get(unix.IFLA_INET_CONF), spec.Get(unix.AF_INET6).Get(unix.IFLA_INET6_CONF))
+	if len(summary) > 0 && bytes.Equal(summary, s.goodSysctls) {
+		return nil, nil
+	}
 	const mtu = "ipv6.conf.mtu"
 	// Backwards, so that stable_secret precedes addr_gen_mode, which needs it and is changed by it.
 	keys := slices.Sorted(maps.Keys(want.Sysctls))
@@ -197,5 +203,8 @@ func (s *scope) sysctlFixes(want *State) (fixes []fix, _ error) {
 		}
 		return nil
 	})
+	if s.goodSysctls = nil; len(fixes) == 0 && err == nil {
+		s.goodSysctls = summary
+	}
 	return fixes, err
 }
