@@ -1,7 +1,10 @@
 package ipstate
 
 import (
+	"errors"
 	"fmt"
+	"maps"
+	"sync"
 )
 
 // Capture reads the state of the link with the given name or altname, and
@@ -13,24 +16,19 @@ func (n *Namespace) Capture(link string) (*State, error) {
 		return nil, err
 	}
 	state := &State{Clock: monotonic()}
-	// The sysctls are a hundred files and need no netlink, so they are read meanwhile.
-	var sysctls, forwarding map[string]string
-	sysctlsDone := make(chan error, 1)
-	go func(name string) {
-		var err error
-		if sysctls, err = n.readSysctls(name); err == nil {
-			forwarding, err = n.readForwarding()
-		}
-		sysctlsDone <- err
-	}(s.link.Name)
+	// The sysctls are a hundred files and need no netlink, so the larger half is read meanwhile.
+	var (
+		ipv6    map[string]string
+		ipv6Err error
+		wg      sync.WaitGroup
+	)
+	name := s.link.Name
+	wg.Go(func() { ipv6, ipv6Err = n.readSysctls(name, "ipv6.conf", "ipv6.neigh") })
 	err = s.capture(state)
-	if sysctlErr := <-sysctlsDone; err == nil && sysctlErr != nil {
-		err = fmt.Errorf("sysctls: %w", sysctlErr)
+	if wg.Wait(); err != nil || ipv6Err != nil {
+		return nil, fmt.Errorf("capture %s: %w", link, errors.Join(err, ipv6Err))
 	}
-	if err != nil {
-		return nil, fmt.Errorf("capture %s: %w", link, err)
-	}
-	state.Sysctls, state.Forwarding = sysctls, forwarding
+	maps.Copy(state.Sysctls, ipv6)
 	return state, nil
 }
 
@@ -46,6 +44,7 @@ func (s *scope) capture(state *State) error {
 		{"rules", s.captureRules},
 		{"neighbors", s.captureNeighbors},
 		{"multicast", s.captureMulticast},
+		{"sysctls", s.captureSysctls},
 		{"qdiscs", s.captureQdiscs},
 		{"ethtool", s.captureEthtool},
 	} {

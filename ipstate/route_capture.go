@@ -23,7 +23,7 @@ func (s *scope) captureRoutes(state *State) error {
 		scan := routeScan{family: family, link: s.link.Index, sources: sources, nexthops: state.Nexthops}
 		used := slices.ContainsFunc(state.Addresses, func(a Address) bool { return rtnl.Family(a.Prefix.Addr()) == family && !a.KernelMade() })
 		if !used {
-			found, err = scan.run(s.nl, 0, s.link.Index, 0)
+			found, err = scan.run(s.nl, 0, s.link.Index, nil)
 			used = len(state.Nexthops) > 0 || slices.ContainsFunc(s.decodeFound(found), func(r Route) bool { return !r.implied() })
 		}
 		if used && err == nil {

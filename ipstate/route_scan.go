@@ -100,9 +100,9 @@ func (r routeScan) needs(m rtnl.Route, g *glance) bool {
 }
 
 // run streams a dump, narrowed to a table and a link unless they are zero. It
-// abandons the dump, and with it nl, at the first route of the table stopAt.
+// abandons the dump, and with it nl, once stop says so, if that is not nil.
 // Routes with one key come in a row, in the order in which they win.
-func (r routeScan) run(nl *rtnl.Conn, table uint32, link int, stopAt uint32) (kept []foundRoute, _ error) {
+func (r routeScan) run(nl *rtnl.Conn, table uint32, link int, stop func(*glance) bool) (kept []foundRoute, _ error) {
 	var (
 		g       glance
 		current slot
@@ -125,7 +125,7 @@ func (r routeScan) run(nl *rtnl.Conn, table uint32, link int, stopAt uint32) (ke
 			current = g.slot
 			endRun()
 		}
-		if current.table == stopAt {
+		if stop != nil && stop(&g) {
 			return false
 		}
 		if run = append(run, rival{g.first, g.nexthopID}); r.needs(m, &g) {
@@ -140,37 +140,47 @@ func (r routeScan) run(nl *rtnl.Conn, table uint32, link int, stopAt uint32) (ke
 }
 
 // everywhere looks at every route of the family. In IPv4 the main and local
-// tables share one tree, which a dump of all tables walks twice; so the main table
-// is read here while the others are read beside it.
+// tables share one tree, which a dump of all tables walks twice; so a big main
+// table is read here while the others are read beside it.
 func (s *scope) everywhere(r routeScan) ([]foundRoute, error) {
 	if r.family != unix.AF_INET {
-		return r.run(s.nl, 0, 0, 0)
+		return r.run(s.nl, 0, 0, nil)
 	}
-	var nl [2]*rtnl.Conn
-	for i := range nl {
-		var err error
-		if nl[i], err = rtnl.Dial(s.handle, unix.NETLINK_ROUTE); err != nil {
-			return nil, err
+	first, err := rtnl.Dial(s.handle, unix.NETLINK_ROUTE)
+	if err != nil {
+		return nil, err
+	}
+	defer first.Close()
+	const big = 1000
+	inMain := 0
+	before, err := r.run(first, 0, 0, func(g *glance) bool {
+		if g.slot.table == unix.RT_TABLE_MAIN {
+			inMain++
 		}
-		defer nl[i].Close()
+		return inMain > big
+	})
+	if err != nil || inMain <= big {
+		return before, err
 	}
-	var others []foundRoute
+	beside, err := rtnl.Dial(s.handle, unix.NETLINK_ROUTE)
+	if err != nil {
+		return nil, err
+	}
+	defer beside.Close()
+	others := slices.DeleteFunc(before, func(f foundRoute) bool { return f.table == unix.RT_TABLE_MAIN })
 	done := make(chan error)
 	go func() {
-		// A dump cannot leave a table out, but nearly all come before the main one.
-		// The link's own routes name those that do not.
-		before, err := r.run(nl[0], 0, 0, unix.RT_TABLE_MAIN)
-		own, ownErr := r.run(nl[1], 0, r.link, 0)
-		others, err = before, errors.Join(err, ownErr)
+		// Nearly all tables have come before the main one. The link's own routes name the rest.
+		own, err := r.run(beside, 0, r.link, nil)
 		for _, f := range own {
 			if f.table != unix.RT_TABLE_MAIN && !slices.ContainsFunc(others, func(o foundRoute) bool { return o.table == f.table }) {
-				more, tableErr := r.run(nl[1], f.table, 0, 0)
+				more, tableErr := r.run(beside, f.table, 0, nil)
 				others, err = append(others, more...), errors.Join(err, tableErr)
 			}
 		}
 		done <- err
 	}()
-	main, err := r.run(s.nl, unix.RT_TABLE_MAIN, 0, 0)
+	main, err := r.run(s.nl, unix.RT_TABLE_MAIN, 0, nil)
 	err = errors.Join(err, <-done)
 	return append(main, others...), err
 }

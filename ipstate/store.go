@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"io/fs"
 	"net/url"
 	"os"
@@ -51,11 +52,21 @@ type envelope struct {
 type Store struct {
 	dir    string
 	bootID func() (string, error)
+
+	mu     sync.Mutex
+	peeked map[string]peeked // by key; a daemon peeks at every record for each loan
+}
+
+// peeked is the head of a file with the given content.
+type peeked struct {
+	sum  uint64
+	seed maphash.Seed
+	head envelope
 }
 
 // NewStore returns the store in dir, which is created when first needed.
 func NewStore(dir string) *Store {
-	return &Store{dir: dir, bootID: sync.OnceValues(func() (string, error) {
+	return &Store{dir: dir, peeked: map[string]peeked{}, bootID: sync.OnceValues(func() (string, error) {
 		id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 		return string(bytes.TrimSpace(id)), err
 	})}
@@ -98,10 +109,14 @@ func (s *Store) read(key string, whole bool) (Record, error) {
 		return Record{}, err
 	}
 	var e envelope
-	if err == nil && (whole || !json.Valid(data)) {
+	switch {
+	case err != nil:
+	case whole:
 		err = json.Unmarshal(data, &e)
+	default:
+		e, err = s.peek(key, data)
 	}
-	if err != nil || !whole {
+	if err != nil {
 		e = head(data)
 	}
 	bootID, bootErr := s.bootID()
@@ -120,6 +135,26 @@ func (s *Store) read(key string, whole bool) (Record, error) {
 		return e.Record, nil
 	}
 	return Record{Key: key, Holder: e.Holder}, err
+}
+
+func (s *Store) peek(key string, data []byte) (envelope, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p, ok := s.peeked[key]
+	if !ok || p.sum != maphash.Bytes(p.seed, data) {
+		if !json.Valid(data) {
+			return envelope{}, json.Unmarshal(data, new(envelope))
+		}
+		const most = 1024 // keys come and go with children
+		if len(s.peeked) >= most {
+			clear(s.peeked)
+		}
+		p = peeked{seed: maphash.MakeSeed(), head: head(data)}
+		p.sum = maphash.Bytes(p.seed, data)
+		s.peeked[key] = p
+	}
+	p.head.Detail = bytes.Clone(p.head.Detail)
+	return p.head, nil
 }
 
 // head reads the fields that come before the state, as far as they can be read.

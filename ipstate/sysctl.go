@@ -117,10 +117,10 @@ func (d *sysctlDirs) names(tree string) (names []string, _ error) {
 	}
 }
 
-func (n *Namespace) readSysctls(link string) (map[string]string, error) {
+func (n *Namespace) readSysctls(link string, trees ...string) (map[string]string, error) {
 	values := make(map[string]string, 128)
 	return values, n.withSysctls(link, func(d *sysctlDirs) error {
-		for _, tree := range sysctlTrees() {
+		for _, tree := range trees {
 			names, err := d.names(tree)
 			if err != nil && !errors.Is(err, fs.ErrNotExist) { // absent without IPv6, or with an MTU too small for it
 				return os.NewSyscallError(tree, err)
@@ -142,6 +142,14 @@ func (n *Namespace) readSysctls(link string) (map[string]string, error) {
 		}
 		return nil
 	})
+}
+
+// captureSysctls reads those of IPv4, and the namespace's.
+func (s *scope) captureSysctls(state *State) (err error) {
+	if state.Sysctls, err = s.readSysctls(s.link.Name, "ipv4.conf", "ipv4.neigh"); err == nil {
+		state.Forwarding, err = s.readForwarding()
+	}
+	return err
 }
 
 func (n *Namespace) readForwarding() (map[string]string, error) {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"sync"
 
 	"github.com/niclend/niclend/nic"
 )
@@ -103,10 +104,16 @@ func (j *job) unchanged() bool {
 // ID of a record that has to be settled first, if there is one.
 func (j *job) inspect(ctx context.Context) (obstacle string, err error) {
 	j.previous, j.repeated = nil, false
-	if j.records, err = j.Lender.records(); err != nil {
-		return "", err
+	var (
+		wg         sync.WaitGroup
+		recordsErr error
+	)
+	wg.Go(func() { j.records, recordsErr = j.Lender.records() })
+	j.device, err = nic.Find(ctx, j.req.Device, j.nicOptions(j.home))
+	if wg.Wait(); recordsErr != nil {
+		return "", recordsErr
 	}
-	nicID, err := j.findNIC(ctx)
+	nicID, err := j.nicID(err)
 	if err != nil {
 		return "", err
 	}
@@ -155,10 +162,9 @@ func (j *job) recognises(r *record) bool {
 	return r.Owner == j.req.Owner && r.NetnsID == j.pod.id && reflect.DeepEqual(c.config(r.Config), j.settings)
 }
 
-// findNIC looks at the host and at the records, since a NIC that is away, or has
-// come home misnamed, no longer answers to its selector.
-func (j *job) findNIC(ctx context.Context) (id string, err error) {
-	j.device, err = nic.Find(ctx, j.req.Device, j.nicOptions(j.home))
+// nicID looks at the records as well as the result of nic.Find, since a NIC that is
+// away, or has come home misnamed, no longer answers to its selector.
+func (j *job) nicID(err error) (string, error) {
 	if err != nil && !errors.Is(err, nic.ErrNotFound) {
 		return "", err
 	}

@@ -16,9 +16,10 @@ import (
 	"github.com/niclend/niclend/internal/rtnl"
 )
 
-// A burst of events ends after quietTime without one, or after burstLimit.
+// A burst of events ends after quietTime without one, or after burstLimit. Moving
+// several NICs, each in about 20 ms, is one burst.
 const (
-	quietTime  = 20 * time.Millisecond
+	quietTime  = 60 * time.Millisecond
 	burstLimit = 250 * time.Millisecond
 )
 
