@@ -19,6 +19,8 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+
+	"github.com/niclend/niclend/adapters/internal/reconcile"
 )
 
 const (
@@ -80,7 +82,7 @@ func (r *resource) run(ctx context.Context) error {
 			logged = err.Error()
 			r.log.Warn("not registered with kubelet; will keep trying", "error", err)
 		}
-		if !sleep(ctx, pause) {
+		if !reconcile.Sleep(ctx, pause) {
 			return nil
 		}
 	}
@@ -103,7 +105,7 @@ func (r *resource) takeOver(ctx context.Context) (*os.File, error) {
 		switch {
 		case err == nil:
 			// The pause lets kubelet see the other instance go before this one comes.
-			if !waited || sleep(ctx, standbyPause) {
+			if !waited || reconcile.Sleep(ctx, standbyPause) {
 				return lock, nil
 			}
 		case !errors.Is(err, unix.EWOULDBLOCK):
@@ -113,7 +115,7 @@ func (r *resource) takeOver(ctx context.Context) (*os.File, error) {
 			r.setUnready(nil)
 			r.log.Info("another instance serves this resource; standing by")
 		}
-		if !sleep(ctx, standbyPause) {
+		if !reconcile.Sleep(ctx, standbyPause) {
 			return nil, lock.Close()
 		}
 	}
@@ -187,15 +189,5 @@ func (r *resource) register(ctx context.Context, followed <-chan struct{}) error
 		return nil
 	case <-ctx.Done():
 		return errors.New("kubelet did not ask for the devices")
-	}
-}
-
-// sleep reports whether the time passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
 	}
 }

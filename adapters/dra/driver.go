@@ -243,7 +243,7 @@ func (d *Driver) awaitNode(ctx context.Context) (types.UID, []netip.Addr, error)
 		if ctx.Err() == nil {
 			d.log.Warn("cannot read the node; will keep trying", "node", d.opts.NodeName, "error", err)
 		}
-		if !sleep(ctx, pause) {
+		if !reconcile.Sleep(ctx, pause) {
 			return "", nil, ctx.Err()
 		}
 	}
@@ -292,14 +292,4 @@ func (p kubeletPlugin) HandleError(_ context.Context, err error, msg string) {
 		return
 	}
 	p.fail(fmt.Errorf("%s: %w", msg, err))
-}
-
-// sleep reports whether the time passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

@@ -85,7 +85,7 @@ func (d *Driver) startAttach(live *liveSandbox) <-chan error {
 		defer live.attaching.Unlock()
 		err := d.attach(live.ctx, live.pod, live.sandbox)
 		first <- err
-		for pause := time.Second; err != nil && sleep(live.ctx, pause) && !live.gone(); pause = min(2*pause, lastPause) {
+		for pause := time.Second; err != nil && reconcile.Sleep(live.ctx, pause) && !live.gone(); pause = min(2*pause, lastPause) {
 			err = d.attach(live.ctx, live.pod, live.sandbox)
 		}
 	})

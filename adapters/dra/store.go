@@ -15,8 +15,10 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/niclend/niclend/adapters/internal/atomicfile"
 	"github.com/niclend/niclend/adapters/internal/cdi"
 	"github.com/niclend/niclend/adapters/internal/kube"
+	"github.com/niclend/niclend/adapters/internal/reconcile"
 	"github.com/niclend/niclend/ipstate"
 	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
@@ -155,7 +157,7 @@ func (s store) put(r *record) error {
 }
 
 func (s store) remove(uid string) error {
-	return errors.Join(cdi.Remove(s.infoPath(uid)), cdi.Remove(s.path(uid)))
+	return errors.Join(atomicfile.Remove(s.infoPath(uid)), atomicfile.Remove(s.path(uid)))
 }
 
 // lock takes the locks of some claims, against goroutines and processes alike.
@@ -176,7 +178,7 @@ func (s store) lock(ctx context.Context, uids ...string) (unlock func(), err err
 		// The kernel's own wait cannot be cancelled.
 		for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
 			err = unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &place)
-			if !errors.Is(err, unix.EAGAIN) || !sleep(ctx, pause) {
+			if !errors.Is(err, unix.EAGAIN) || !reconcile.Sleep(ctx, pause) {
 				break
 			}
 		}

@@ -49,8 +49,8 @@ func (l *Link) Carrier() bool { return l.Flags&unix.IFF_LOWER_UP != 0 }
 // LinkHeader starts a link message that sets the flags in change to their value in flags.
 func LinkHeader(index int, flags, change uint32) Attrs { return Words(0, uint32(index), flags, change) }
 
-// ParseLink decodes a link message into memory of its own.
-func ParseLink(m []byte) (Link, bool) {
+// parseLink decodes a link message into memory of its own.
+func parseLink(m []byte) (Link, bool) {
 	if len(m) < unix.SizeofIfInfomsg {
 		return Link{}, false
 	}
@@ -91,7 +91,7 @@ func ParseLink(m []byte) (Link, bool) {
 // Links lists the namespace's links.
 func (c *Conn) Links() ([]Link, error) {
 	// With a mask the kernel sizes its packets for the largest link.
-	return Dump(c, unix.RTM_GETLINK, LinkHeader(0, 0, 0).PutU32(unix.IFLA_EXT_MASK, FilterSkipStats), ParseLink)
+	return Dump(c, unix.RTM_GETLINK, LinkHeader(0, 0, 0).PutU32(unix.IFLA_EXT_MASK, FilterSkipStats), parseLink)
 }
 
 // LinkByIndex returns one link. The error matches unix.ENODEV if there is none.
@@ -115,7 +115,7 @@ func (c *Conn) GetLink(request Attrs) (Link, error) {
 	if err != nil {
 		return Link{}, err
 	}
-	l, ok := ParseLink(m)
+	l, ok := parseLink(m)
 	if !ok {
 		return Link{}, errors.New("short link message")
 	}

@@ -26,3 +26,11 @@ func Write(path string, data []byte, mode fs.FileMode) error {
 	}
 	return err
 }
+
+// Remove deletes a file, if it exists.
+func Remove(path string) error {
+	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}

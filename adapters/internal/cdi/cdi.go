@@ -5,9 +5,7 @@ package cdi
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -82,7 +80,7 @@ func (d Dir) IsOpen(key string) bool {
 
 // Close removes the gate's spec, if there is one.
 func (d Dir) Close(key string) error {
-	if err := Remove(d.file(key)); err != nil {
+	if err := atomicfile.Remove(d.file(key)); err != nil {
 		return fmt.Errorf("remove CDI spec: %w", err)
 	}
 	return nil
@@ -96,12 +94,4 @@ func WriteJSON(path string, v any) error {
 		return err
 	}
 	return atomicfile.Write(path, append(data, '\n'), 0o644)
-}
-
-// Remove deletes a file, if it exists.
-func Remove(path string) error {
-	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
 }

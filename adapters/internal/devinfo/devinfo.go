@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"strings"
 
@@ -64,12 +63,4 @@ func Write(path string, pci PCI) error {
 		return err
 	}
 	return atomicfile.Write(path, data, 0o444)
-}
-
-// Remove deletes a file, if it is there.
-func Remove(path string) error {
-	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
 }

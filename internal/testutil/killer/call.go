@@ -38,10 +38,7 @@ func Nth(n int, match func(Call) bool) func(Call) bool {
 	}
 }
 
-// Any matches every call that Run shows: sends, ioctls and changes to files.
-func Any(Call) bool { return true }
-
-// Changes is Any without RTM_GET* requests.
+// Changes matches sends, ioctls and changes to files, other than RTM_GET* requests.
 func Changes(c Call) bool {
 	// rtnetlink types come in fours: new, delete, get, set.
 	return !c.Netlink || c.Protocol != unix.NETLINK_ROUTE ||

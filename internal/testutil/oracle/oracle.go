@@ -26,18 +26,12 @@ type Option func(*options)
 
 type options struct {
 	links []string
-	lines []string
 }
 
 // IgnoreLinks leaves out the links whose names match a path.Match pattern, and
 // the addresses, routes and all else on them.
 func IgnoreLinks(patterns ...string) Option {
 	return func(o *options) { o.links = append(o.links, patterns...) }
-}
-
-// IgnoreLines leaves out the facts that start with one of the prefixes.
-func IgnoreLines(prefixes ...string) Option {
-	return func(o *options) { o.lines = append(o.lines, prefixes...) }
 }
 
 // Snapshot reads the state of the namespace at netnsPath.

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"iter"
 	"net"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -63,7 +62,7 @@ func (r *reader) fail(what string, err error) {
 // note records a fact, and reports whether it is one that is compared.
 func (r *reader) note(words ...string) bool {
 	line := strings.Join(words, " ")
-	if strings.Contains(line, hidden) || slices.ContainsFunc(r.lines, func(p string) bool { return strings.HasPrefix(line, p) }) {
+	if strings.Contains(line, hidden) {
 		return false
 	}
 	r.state = append(r.state, line)

@@ -164,9 +164,3 @@ func (n *Node) Bind(driver string) *Node {
 	n.fs.Symlink(n.Dir+"/driver", "bus/"+n.bus+"/drivers/"+driver)
 	return n
 }
-
-// Unplug removes the device. No uevent tells of it.
-func (n *Node) Unplug() {
-	n.fs.Remove("bus/" + n.bus + "/devices/" + path.Base(n.Dir))
-	n.fs.Remove(n.Dir)
-}

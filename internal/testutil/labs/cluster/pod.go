@@ -25,7 +25,7 @@ import (
 // Pod refers to a pod by name. The pod need not exist yet.
 type Pod struct {
 	Namespace, Name string
-	// Container is the one that Exec and Logs use. It may be empty if there is only one.
+	// Container is the one that Exec uses. It may be empty if there is only one.
 	Container string
 
 	cluster *Cluster
@@ -216,14 +216,6 @@ func (p Pod) TryExec(argv ...string) (string, error) {
 		return stdout.String(), fmt.Errorf("%q in pod %s: %w\n%s%s", argv, p.Name, err, &stdout, &stderr)
 	}
 	return stdout.String(), nil
-}
-
-// Logs returns what the pod's container has written.
-func (p Pod) Logs(t testing.TB) string {
-	t.Helper()
-	log, err := p.api().GetLogs(p.Name, &corev1.PodLogOptions{Container: p.Container}).DoRaw(context.Background())
-	p.cluster.must(t, err)
-	return string(log)
 }
 
 // Sandbox waits until the pod has one running sandbox, and returns it.
