@@ -127,6 +127,12 @@ func (c *change) oneByOne(ctx context.Context, old, next set) set {
 	maps.Copy(current, old)
 	try := func(name string, p *profile) error {
 		candidate := maps.Clone(current)
+		for other, q := range current {
+			// A pod has one mesh, so one that is on its way out makes room.
+			if p.mesh && q.mesh && (next[other] == nil || !next[other].mesh) {
+				candidate[other] = q.without("mesh")
+			}
+		}
 		candidate[name] = p
 		_, err := c.build(candidate)
 		// Routes that fail of themselves, as on a link that is down, must not block a policy.
@@ -153,7 +159,7 @@ func (c *change) oneByOne(ctx context.Context, old, next set) set {
 		newcomerFailed = newcomerFailed || old[name] == nil
 		if !c.admitted && p.routes() {
 			// With no good state to keep, a firewall without its routes beats none.
-			_ = try(name, p.withoutRouting())
+			_ = try(name, p.without("routes", "rules"))
 		}
 	}
 	// What goes need not be tried: its routes go with the next routing that works.

@@ -25,6 +25,7 @@ type profile struct {
 	selector labels.Selector
 	routing  netnsmove.Routing
 	firewall *firewall.Part
+	mesh     bool
 	// err says why the profile cannot be used. Only its selector counts then.
 	err error
 }
@@ -54,6 +55,7 @@ func parseProfile(name, text string) *profile {
 		return p
 	}
 	p.routing = netnsmove.Routing{Routes: spec.Routes, Rules: spec.Rules}
+	p.mesh = spec.Mesh != nil
 	p.firewall, p.err = firewall.Parse(spec.Policy, spec.Mesh)
 	p.err = errors.Join(p.routing.Validate(), p.err)
 	return p
@@ -82,12 +84,13 @@ func (p *profile) selects(pod identity) bool {
 
 func (p *profile) routes() bool { return len(p.routing.Routes)+len(p.routing.Rules) > 0 }
 
-// withoutRouting returns the profile's policy and mesh alone.
-func (p *profile) withoutRouting() *profile {
+// without returns a valid profile less some fields of its spec.
+func (p *profile) without(names ...string) *profile {
 	var fields map[string]json.RawMessage
 	_ = json.Unmarshal([]byte(p.spec), &fields) // it has been parsed before
-	delete(fields, "routes")
-	delete(fields, "rules")
+	for _, name := range names {
+		delete(fields, name)
+	}
 	spec, _ := json.Marshal(fields)
 	return parseProfile(p.Name, string(spec))
 }
