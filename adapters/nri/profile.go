@@ -118,3 +118,10 @@ func newIdentity(labels, annotations map[string]string) identity {
 	slices.Sort(named)
 	return identity{Labels: labels, Named: slices.Compact(named)}
 }
+
+func (id identity) check() error {
+	if len(id.Named) > mostNamed {
+		return fmt.Errorf("annotation %s names %d profiles, and the limit is %d", v1alpha1.ProfilesAnnotation, len(id.Named), mostNamed)
+	}
+	return nil
+}

@@ -130,18 +130,24 @@ func (p *Plugin) configure(ctx context.Context, s *sandbox) outcome {
 	if err != nil {
 		return outcome{err: err}
 	}
+	tooMany := s.identity.check()
 	if len(wanted) == 0 && len(s.applied) == 0 && s.applied != nil {
-		return outcome{}
+		return outcome{err: tooMany}
 	}
 	ns, err := s.open()
 	switch {
-	case errors.Is(err, errHostNetwork), err != nil && len(wanted) == 0 && len(s.applied) == 0:
+	case errors.Is(err, errHostNetwork):
 		return outcome{}
+	case err != nil && len(wanted) == 0 && len(s.applied) == 0:
+		return outcome{err: tooMany}
 	case err != nil:
 		return outcome{err: wanted.blame(err)}
 	}
 	defer ns.Close()
 	c := change{lender: p.lender, ns: ns, node: nodeAddresses(s.ips), admitted: s.admitted.Load()}
+	if tooMany != nil {
+		c.problems = append(c.problems, tooMany)
+	}
 	// A change that has begun is finished, so that no profile is blamed for a deadline.
 	s.applied = c.apply(context.WithoutCancel(ctx), s.applied, wanted)
 	return outcome{waiting: c.waiting, err: errors.Join(c.problems...)}

@@ -125,11 +125,9 @@ func (s *source) identity(pod kube.Pod) (identity, bool) {
 }
 
 // wanted returns a pod's profiles. One that is named but cannot be had is among
-// them with an error, errMissing if the API server said that there is none.
+// them with an error, errMissing if the API server said that there is none. Of
+// too many names, only those count that are cached or in force.
 func (s *source) wanted(ctx context.Context, namespace string, pod identity, applied set) (set, error) {
-	if len(pod.Named) > mostNamed {
-		return nil, fmt.Errorf("annotation %s names %d profiles, and the limit is %d", v1alpha1.ProfilesAnnotation, len(pod.Named), mostNamed)
-	}
 	if deadline, ok := ctx.Deadline(); ok {
 		// Leave time to apply the answer, or to say which profile got none.
 		var cancel context.CancelFunc
@@ -140,15 +138,19 @@ func (s *source) wanted(ctx context.Context, namespace string, pod identity, app
 	if err != nil {
 		return nil, fmt.Errorf("cannot tell which PodNetworkProfiles apply, as none have been read from the API server yet: %w", err)
 	}
-	wanted := set{}
+	wanted, tooMany := set{}, pod.check() != nil
 	for _, p := range all {
 		// A bad edit does not take a profile away by changing its selector either.
 		if slices.Contains(pod.Named, p.Name) || p.selects(pod) || p.err != nil && applied[p.Name].selects(pod) {
 			wanted[p.Name] = p
 		}
+		// Nor does a bad annotation take away what an earlier one named.
+		if old := applied[p.Name]; tooMany && old != nil && !old.selects(pod) {
+			wanted[p.Name] = p
+		}
 	}
 	for _, name := range pod.Named {
-		if wanted[name] == nil {
+		if wanted[name] == nil && (!tooMany || applied[name] != nil) {
 			wanted[name] = s.get(ctx, namespace, name)
 		}
 	}
