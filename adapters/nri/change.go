@@ -81,15 +81,38 @@ func (c *change) apply(ctx context.Context, old, wanted set) set {
 	}
 	if err != nil {
 		c.problems = append(c.problems, next.blame(err))
-		if !unknown {
-			c.problems = append(c.problems, c.route(ctx, old))
+		if unknown {
+			return old
 		}
+		if !c.admitted {
+			if rest, ok := c.withoutMesh(old, next); ok {
+				return rest
+			}
+		}
+		c.problems = append(c.problems, c.route(ctx, old))
 		return old
 	}
 	return next
 }
 
-// usable replaces each bad profile with its last good version.
+// withoutMesh applies a refused firewall less its new mesh, which needs more of
+// the kernel than policies do.
+func (c *change) withoutMesh(old, next set) (rest set, ok bool) {
+	rest = maps.Clone(next)
+	for name, p := range next {
+		if p.mesh && !same(p, old[name]) {
+			rest[name] = p.without("mesh")
+		}
+	}
+	if rest.equal(next) {
+		return nil, false
+	}
+	rules, err := c.build(rest)
+	return rest, err == nil && rules.Apply(c.ns) == nil
+}
+
+// usable replaces each bad profile with its last good version. A pod that was
+// never admitted may be running all the same, and gets what is valid of a policy.
 func (c *change) usable(old, wanted set) set {
 	next, newcomerFailed := set{}, false
 	for _, name := range wanted.names() {
@@ -102,11 +125,19 @@ func (c *change) usable(old, wanted set) set {
 			next[name] = p
 		case old[name] == nil:
 			newcomerFailed = true
+			if c.admitted {
+				break
+			}
+			if rest := p.salvage(); rest != nil {
+				next[name] = rest
+			}
 		case errors.Is(p.err, errMissing):
 			// A deletion takes effect. The name stays, to tell it from a newcomer.
 			next[name] = parseProfile(name, emptySpec)
 		default:
 			next[name] = old[name]
+			// Before admission, that may be a part of a newcomer and no good version.
+			newcomerFailed = newcomerFailed || !c.admitted
 		}
 	}
 	if newcomerFailed {
@@ -157,9 +188,14 @@ func (c *change) oneByOne(ctx context.Context, old, next set) set {
 		}
 		c.problems = append(c.problems, &profileError{name, err})
 		newcomerFailed = newcomerFailed || old[name] == nil
-		if !c.admitted && p.routes() {
-			// With no good state to keep, a firewall without its routes beats none.
-			_ = try(name, p.without("routes", "rules"))
+		if c.admitted {
+			continue
+		}
+		// With no good state to keep, a policy without its routes or mesh beats none.
+		for _, fields := range [][]string{{"routes", "rules"}, {"mesh"}, {"routes", "rules", "mesh"}} {
+			if rest := p.without(fields...); !same(rest, p) && try(name, rest) == nil {
+				break
+			}
 		}
 	}
 	// What goes need not be tried: its routes go with the next routing that works.
