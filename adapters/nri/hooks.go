@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/containerd/nri/pkg/api"
 
@@ -21,6 +22,12 @@ func (p *Plugin) track(pod *api.PodSandbox) *sandbox {
 	if s == nil {
 		s = newSandbox(pod)
 		p.sandboxes[s.id] = s
+	}
+	// The first event can come before the runtime knows all of the pod's IPs.
+	if ips := pod.GetIps(); len(ips) > 0 && !slices.Equal(ips, *s.ips.Load()) {
+		s.ips.Store(&ips)
+		s.settled.Store(false)
+		p.queue.Add(s.id)
 	}
 	return s
 }

@@ -34,8 +34,8 @@ type sandbox struct {
 	id    string
 	pod   kube.Pod
 	netns string
-	ips   []string
 
+	ips      atomic.Pointer[[]string] // the last that the runtime gave; never nil
 	stopped  atomic.Bool
 	admitted atomic.Bool // it has had all its profiles at some time
 	settled  atomic.Bool // its last update left nothing to do
@@ -50,14 +50,15 @@ type sandbox struct {
 }
 
 func newSandbox(pod *api.PodSandbox) *sandbox {
-	return &sandbox{
+	s := &sandbox{
 		id:       pod.GetId(),
 		pod:      kube.Pod{Namespace: pod.GetNamespace(), Name: pod.GetName(), UID: pod.GetUid()},
 		netns:    nriconn.Netns(pod),
-		ips:      pod.GetIps(),
 		identity: newIdentity(pod.GetLabels(), pod.GetAnnotations()),
 		busy:     make(chan struct{}, 1),
 	}
+	s.ips.Store(new(pod.GetIps()))
+	return s
 }
 
 func (s *sandbox) lock(ctx context.Context) error {
@@ -144,7 +145,7 @@ func (p *Plugin) configure(ctx context.Context, s *sandbox) outcome {
 		return outcome{err: wanted.blame(err)}
 	}
 	defer ns.Close()
-	c := change{lender: p.lender, ns: ns, node: nodeAddresses(s.ips), admitted: s.admitted.Load()}
+	c := change{lender: p.lender, ns: ns, node: nodeAddresses(*s.ips.Load()), admitted: s.admitted.Load()}
 	if tooMany != nil {
 		c.problems = append(c.problems, tooMany)
 	}
