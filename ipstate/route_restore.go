@@ -35,18 +35,32 @@ func (s *scope) routeFixes(want *State) (fixes []fix, _ error) {
 	if err != nil {
 		return nil, err
 	}
-	// A gateway must be reachable before it is used, so direct routes go first.
-	slices.SortStableFunc(routes, func(a, b Route) int { return cmp.Compare(a.indirection(), b.indirection()) })
+	// A gateway must be reachable before it is used, so direct routes go first,
+	// but the routes of one key keep their order.
+	late := map[routeKey]int{}
+	for _, r := range routes {
+		late[r.key()] = max(late[r.key()], r.indirection())
+	}
+	slices.SortStableFunc(routes, func(a, b Route) int { return cmp.Compare(late[a.key()], late[b.key()]) })
+	var additions []fix
 	led := map[routeKey]bool{}
 	for _, r := range routes {
 		rivals := live[r.key()]
 		lead := !led[r.key()] && r.outranks(rivals)
 		led[r.key()] = true
-		if apply := s.routeFix(want, r, rivals, lead); apply != nil {
-			fixes = append(fixes, fix{"route " + r.String(), func() error { return s.insist(r.Table, r.Paths, apply) }})
+		apply := s.routeFix(want, r, rivals, lead)
+		if apply == nil {
+			continue
+		}
+		f := fix{"route " + r.String(), func() error { return s.insist(r.Table, r.Paths, apply) }}
+		// Replacing a route relies on its position, which adding another can change.
+		if s.closest(rivals, r) >= 0 {
+			fixes = append(fixes, f)
+		} else {
+			additions = append(additions, f)
 		}
 	}
-	return fixes, nil
+	return append(fixes, additions...), nil
 }
 
 func (r Route) indirection() int {
@@ -73,7 +87,12 @@ func (s *scope) routeFix(want *State, r Route, rivals []Route, lead bool) func()
 	if lead {
 		how = prependRoute
 	}
-	if i := slices.IndexFunc(rivals, func(live Route) bool { return s.holds(live, r) }); i >= 0 {
+	own, _ := r.split(s.self)
+	i := slices.IndexFunc(rivals, func(live Route) bool { return s.holds(live, r) })
+	if closest := s.closest(rivals, r); len(own) == 0 && closest >= 0 && !s.holds(rivals[closest], r) {
+		i = -1 // another route on the same path proves nothing
+	}
+	if i >= 0 {
 		_, others := rivals[i].split(s.self)
 		// A replaceRoute that was killed halfway leaves both forms of the route.
 		stray := slices.IndexFunc(rivals, func(live Route) bool {
@@ -98,7 +117,6 @@ func (s *scope) routeFix(want *State, r Route, rivals []Route, lead bool) func()
 	}
 	// Nothing of the route is left. Without a Detach the kernel has deleted the other
 	// links' paths too; with one, only a path that was down is this link's to bring back.
-	own, _ := r.split(s.self)
 	usable := r
 	usable.Paths = s.addable(r, slices.DeleteFunc(slices.Clone(r.Paths), func(p Path) bool { return p.Link != s.self && want.Detached && !p.Down }))
 	if r.NexthopID == 0 && len(usable.Paths) == 0 || r.NexthopID != 0 && !want.hasNexthop(r.NexthopID) && (want.Detached || !s.nexthopExists(r.NexthopID)) {

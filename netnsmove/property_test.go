@@ -82,7 +82,11 @@ func TestRandomStates(t *testing.T) {
 		"link set DEV down; link set DEV name {nic0|nic1|mgmt0|x{N}}", "link add link DEV name mv{N} type macvlan",
 	}, settings...)
 
-	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
+	all := []uint64{1057, 1098, 1185} // these have found faults
+	for i := range *seeds {
+		all = append(all, *firstSeed+i)
+	}
+	for _, seed := range all {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
 			d, n := dice{rand.New(rand.NewPCG(seed, 0))}, newNode(t)

@@ -35,6 +35,7 @@ func TestRoundTrip(t *testing.T) {
 		"subnet route changed":  {host: "route replace 192.0.2.0/24 dev nic0 proto kernel scope link src 192.0.2.10 initcwnd 30"},
 		"network manager":       {host: "addr add 198.51.100.9/24 dev nic0 noprefixroute; route add 198.51.100.0/24 dev nic0 proto kernel scope link src 198.51.100.9 metric 100"},
 		"two gateways":          {host: "route add 198.18.0.0/16 via 192.0.2.2; route append 198.18.0.0/16 via 192.0.2.1"},
+		"gateway before direct": {host: "route add 198.18.0.0/16 via 192.0.2.1; route append 198.18.0.0/16 dev nic0"},
 		"first of two routes":   {host: "route add 198.18.0.0/16 via 192.0.2.1; route append 198.18.0.0/16 via 203.0.113.1"},
 		"last of two routes":    {host: "route add 198.18.0.0/16 via 203.0.113.1; route append 198.18.0.0/16 via 192.0.2.1"},
 		"multipath":             {host: "route add 198.18.0.0/16 src 192.0.2.10 nexthop via 192.0.2.1 weight 2 nexthop via 203.0.113.1 weight 5"},
@@ -256,6 +257,17 @@ func TestDuplicateAddressStaysUnusable(t *testing.T) {
 	if len(loan.Interface.Addresses) != 1 || len(loan.Warnings) != 1 || !strings.Contains(loan.Warnings[0], "duplicate") {
 		t.Errorf("addresses %v, warnings %q", loan.Interface.Addresses, loan.Warnings)
 	}
+	n.giveBack(loan.Owner)
+	restored()
+}
+
+func TestMacvlanAsTheNIC(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	n.Host.IP(t, "link add link nic0 name mv0 type macvlan; link set mv0 up; addr add 198.51.100.9/24 dev mv0")
+	restored := n.remember()
+	loan := n.lend(n.request("mv0"))
+	n.pod.IP(t, "link set net1 protodown on")
 	n.giveBack(loan.Owner)
 	restored()
 }

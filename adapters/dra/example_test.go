@@ -2,6 +2,7 @@ package dra_test
 
 import (
 	"context"
+	"fmt"
 	"log"
 	"os"
 	"os/exec"
@@ -39,4 +40,15 @@ func Example() {
 	if err := driver.Run(context.Background()); err != nil {
 		log.Fatal(err)
 	}
+}
+
+// New checks the options without touching the node or the cluster.
+func ExampleNew() {
+	_, err := dra.New(dra.Options{
+		Client:   kubernetes.NewForConfigOrDie(&rest.Config{}),
+		NodeName: "node-1",
+		Pools:    []byte(`resourceList: [{resourceName: nics, selectors: {drivrs: [ionic]}}]`),
+	})
+	fmt.Println(err)
+	// Output: pool config: line 1: resourceList[0].selectors: unknown key "drivrs"; did you mean "drivers"?
 }

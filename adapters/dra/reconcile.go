@@ -21,8 +21,9 @@ func (d *Driver) reconcile(ctx context.Context) {
 		Lender: d.lender.Load(), Nudge: d.nudge, Logger: d.log,
 		Alive:    d.alive,
 		Repaired: func(netnsmove.Loan) { d.metrics.Repaired(1) },
-		AfterRound: func(error) {
+		AfterRound: func(loansErr error) {
 			err := d.sweep(ctx)
+			d.metrics.Failed("reconcile", errors.Join(loansErr, err))
 			if err == nil {
 				reported = ""
 			} else if err.Error() != reported && ctx.Err() == nil {

@@ -2,6 +2,7 @@ package nri_test
 
 import (
 	"context"
+	"fmt"
 	"log"
 	"os"
 	"os/signal"
@@ -27,4 +28,14 @@ func Example() {
 	if err := plugin.Run(ctx); err != nil {
 		log.Print(err)
 	}
+}
+
+// A plugin is not ready until it runs and has reached the API server and the runtime.
+func ExamplePlugin_Ready() {
+	plugin, err := nri.New(nri.Options{Kube: &rest.Config{}, NodeName: "node-1"})
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(plugin.Ready(context.Background()) == nil)
+	// Output: false
 }
