@@ -2,10 +2,10 @@ package clustertest
 
 import (
 	"fmt"
+	"path/filepath"
 	"testing"
 
 	"github.com/niclend/niclend/internal/testutil/labs/cluster"
-	"github.com/niclend/niclend/internal/testutil/netlab"
 	"github.com/niclend/niclend/internal/testutil/oracle"
 )
 
@@ -16,7 +16,9 @@ func TestExampleDriver(t *testing.T) {
 		})
 	}
 	host := oracle.Remember(t, "/proc/self/ns/net")
-	lab.Start(t, netlab.Build(t, "github.com/niclend/niclend/examples/driver")).WaitLog(t, "connected; returned 0")
+	driver := filepath.Join(t.TempDir(), "driver")
+	lab.Run(t, "go", "build", "-buildvcs=false", "-tags=grpcnotrace", "-o", driver, "./examples/driver")
+	lab.Start(t, driver).WaitLog(t, "connected; returned 0")
 	lab.Apply(t, "examples/driver/pod.yaml")
 	pod := lab.Pod("example-driver")
 	pod.WaitRunning(t)
