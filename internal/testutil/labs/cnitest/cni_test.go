@@ -45,7 +45,7 @@ type node struct {
 	attachment     *libcni.RuntimeConf
 }
 
-func newNode(t *testing.T, address, farAddress string) *node {
+func newNode(t testing.TB, address, farAddress string) *node {
 	t.Cleanup(func() { _ = os.RemoveAll("/var/lib/cni/networks/rail") })
 	n := &node{Rig: netlab.NewRigOn(t, netlab.Current(t))}
 	n.NIC("nic0", address, farAddress)
@@ -60,7 +60,7 @@ func newNode(t *testing.T, address, farAddress string) *node {
 	return n
 }
 
-func check(t *testing.T, err error) {
+func check(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
