@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/niclend/niclend/internal/wait"
 )
 
 const (
@@ -68,12 +70,10 @@ func (s *Store) flock(ctx context.Context, path string, flags int) (int, error) 
 			return fd, nil
 		}
 		if errors.Is(err, unix.EWOULDBLOCK) {
-			select {
-			case <-time.After(pause):
+			if wait.For(ctx, pause) {
 				continue
-			case <-ctx.Done():
-				err = ctx.Err()
 			}
+			err = ctx.Err()
 		}
 		_ = unix.Close(fd)
 		return 0, fmt.Errorf("lock %s: %w", path, err)

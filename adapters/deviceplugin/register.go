@@ -20,7 +20,7 @@ import (
 	"google.golang.org/grpc/status"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
-	"github.com/niclend/niclend/adapters/internal/reconcile"
+	"github.com/niclend/niclend/internal/wait"
 )
 
 const (
@@ -82,7 +82,7 @@ func (r *resource) run(ctx context.Context) error {
 			logged = err.Error()
 			r.log.Warn("not registered with kubelet; will keep trying", "error", err)
 		}
-		if !reconcile.Sleep(ctx, pause) {
+		if !wait.For(ctx, pause) {
 			return nil
 		}
 	}
@@ -105,7 +105,7 @@ func (r *resource) takeOver(ctx context.Context) (*os.File, error) {
 		switch {
 		case err == nil:
 			// The pause lets kubelet see the other instance go before this one comes.
-			if !waited || reconcile.Sleep(ctx, standbyPause) {
+			if !waited || wait.For(ctx, standbyPause) {
 				return lock, nil
 			}
 		case !errors.Is(err, unix.EWOULDBLOCK):
@@ -115,7 +115,7 @@ func (r *resource) takeOver(ctx context.Context) (*os.File, error) {
 			r.setUnready(nil)
 			r.log.Info("another instance serves this resource; standing by")
 		}
-		if !reconcile.Sleep(ctx, standbyPause) {
+		if !wait.For(ctx, standbyPause) {
 			return nil, lock.Close()
 		}
 	}

@@ -30,6 +30,7 @@ import (
 	"github.com/niclend/niclend/adapters/internal/nriconn"
 	"github.com/niclend/niclend/adapters/internal/pool"
 	"github.com/niclend/niclend/adapters/internal/reconcile"
+	"github.com/niclend/niclend/internal/wait"
 	"github.com/niclend/niclend/netnsmove"
 )
 
@@ -243,7 +244,7 @@ func (d *Driver) awaitNode(ctx context.Context) (types.UID, []netip.Addr, error)
 		if ctx.Err() == nil {
 			d.log.Warn("cannot read the node; will keep trying", "node", d.opts.NodeName, "error", err)
 		}
-		if !reconcile.Sleep(ctx, pause) {
+		if !wait.For(ctx, pause) {
 			return "", nil, ctx.Err()
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/niclend/niclend/adapters/internal/kube"
 	"github.com/niclend/niclend/adapters/internal/nriconn"
 	"github.com/niclend/niclend/adapters/internal/reconcile"
+	"github.com/niclend/niclend/internal/wait"
 	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
 )
@@ -85,7 +86,7 @@ func (d *Driver) startAttach(live *liveSandbox) <-chan error {
 		defer live.attaching.Unlock()
 		err := d.attach(live.ctx, live.pod, live.sandbox)
 		first <- err
-		for pause := time.Second; err != nil && reconcile.Sleep(live.ctx, pause) && !live.gone(); pause = min(2*pause, lastPause) {
+		for pause := time.Second; err != nil && wait.For(live.ctx, pause) && !live.gone(); pause = min(2*pause, lastPause) {
 			err = d.attach(live.ctx, live.pod, live.sandbox)
 		}
 	})

@@ -18,7 +18,7 @@ import (
 	"github.com/niclend/niclend/adapters/internal/atomicfile"
 	"github.com/niclend/niclend/adapters/internal/cdi"
 	"github.com/niclend/niclend/adapters/internal/kube"
-	"github.com/niclend/niclend/adapters/internal/reconcile"
+	"github.com/niclend/niclend/internal/wait"
 	"github.com/niclend/niclend/ipstate"
 	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
@@ -178,7 +178,7 @@ func (s store) lock(ctx context.Context, uids ...string) (unlock func(), err err
 		// The kernel's own wait cannot be cancelled.
 		for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
 			err = unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &place)
-			if !errors.Is(err, unix.EAGAIN) || !reconcile.Sleep(ctx, pause) {
+			if !errors.Is(err, unix.EAGAIN) || !wait.For(ctx, pause) {
 				break
 			}
 		}

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/niclend/niclend/adapters/internal/atomicfile"
+	"github.com/niclend/niclend/internal/wait"
 )
 
 const recordFormat = 1
@@ -79,11 +80,9 @@ func (r records) lock(ctx context.Context, id string, poll time.Duration) (unloc
 		region.Start = 1 + int64(crc32.ChecksumIEEE([]byte(id)))
 	}
 	for errors.Is(unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &region), unix.EAGAIN) {
-		select {
-		case <-ctx.Done():
+		if !wait.For(ctx, poll) {
 			_ = file.Close()
 			return nil, fmt.Errorf("waiting for another instance of the plugin: %w", ctx.Err())
-		case <-time.After(poll):
 		}
 	}
 	return func() { _ = file.Close() }, nil
@@ -102,14 +101,7 @@ func (r records) write(id string, data []byte) error {
 	return atomicfile.Write(r.path(id), data, 0o600)
 }
 
-func (r records) remove(id string) error { return removeFile(r.path(id)) }
-
-func removeFile(path string) error {
-	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
-}
+func (r records) remove(id string) error { return atomicfile.Remove(r.path(id)) }
 
 // prune removes the records of all other sandboxes.
 func (r records) prune(alive map[string]bool) error {
@@ -117,7 +109,7 @@ func (r records) prune(alive map[string]bool) error {
 	for _, file := range files {
 		name, ours := strings.CutSuffix(file.Name(), ".json")
 		if id, _ := url.PathUnescape(name); ours && !alive[id] {
-			err = errors.Join(err, removeFile(filepath.Join(string(r), file.Name())))
+			err = errors.Join(err, atomicfile.Remove(filepath.Join(string(r), file.Name())))
 		}
 	}
 	return err

@@ -15,6 +15,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/niclend/niclend/internal/wait"
 )
 
 const (
@@ -63,10 +65,8 @@ func servePort(ctx context.Context, address string, handler http.Handler, log *s
 		if first {
 			log.Warn("the metrics port is in use; waiting for it", "address", address)
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.For(ctx, portRetry) {
 			return nil
-		case <-time.After(portRetry):
 		}
 	}
 }

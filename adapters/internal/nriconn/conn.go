@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/containerd/nri/pkg/api"
+
+	"github.com/niclend/niclend/internal/wait"
 )
 
 // DefaultSocket is where containerd and CRI-O listen.
@@ -101,10 +103,8 @@ func (c *Conn) Run(ctx context.Context) {
 			reported = err.Error()
 			c.opts.Logger.Warn("no NRI connection, retrying", "socket", c.opts.Socket, "error", err)
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.For(ctx, delay) {
 			return
-		case <-time.After(delay):
 		}
 		delay = min(2*delay, lastDelay)
 	}

@@ -45,16 +45,6 @@ func Nudge(c chan<- struct{}) {
 	}
 }
 
-// Sleep pauses between two tries. It reports false if ctx ends first.
-func Sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}
-
 // Run makes a round at once and more until ctx ends. No error stops it.
 func (l Loop) Run(ctx context.Context) {
 	log := cmp.Or(l.Logger, slog.New(slog.DiscardHandler))
