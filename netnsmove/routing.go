@@ -85,12 +85,16 @@ func (l *Lender) SetRouting(ctx context.Context, netns string, r Routing) error 
 		r.Paths[0].Link = link.Name
 		return false
 	})
-	oldRoutes, oldRules, err := routingOf(pod)
+	before, err := viewOf(pod)
 	if err != nil {
 		return err
 	}
-	if err := setRouting(pod, routes, rules); err != nil {
-		return errors.Join(err, setRouting(pod, oldRoutes, slices.DeleteFunc(oldRules, func(r ipstate.Rule) bool { return r.Protocol != routingProtocol })))
+	if err := setRouting(pod, before, routes, rules); err != nil {
+		now, undoErr := viewOf(pod)
+		if undoErr == nil {
+			undoErr = setRouting(pod, now, before.setRoutes(), slices.DeleteFunc(before.rules, func(r ipstate.Rule) bool { return r.Protocol != routingProtocol }))
+		}
+		return errors.Join(err, undoErr)
 	}
 	if slices.Sort(absent); len(absent) > 0 {
 		return fmt.Errorf("%w: the pod has no interface %s that is up", nic.ErrNotFound, strings.Join(slices.Compact(absent), ", "))
@@ -98,9 +102,8 @@ func (l *Lender) SetRouting(ctx context.Context, netns string, r Routing) error 
 	return nil
 }
 
-// routingOf returns SetRouting's routes, one for each path, and all rules.
-func routingOf(pod *place) (routes []ipstate.Route, _ []ipstate.Rule, _ error) {
-	v, err := viewOf(pod)
+// setRoutes returns SetRouting's routes, one for each path.
+func (v view) setRoutes() (routes []ipstate.Route) {
 	for _, r := range v.routes {
 		for _, path := range r.Paths {
 			if path.Weight = 0; r.Protocol == routingProtocol {
@@ -110,21 +113,14 @@ func routingOf(pod *place) (routes []ipstate.Route, _ []ipstate.Rule, _ error) {
 			}
 		}
 	}
-	return routes, v.rules, err
+	return routes
 }
 
-func setRouting(pod *place, routes []ipstate.Route, rules []ipstate.Rule) error {
-	v, err := viewOf(pod)
-	if err != nil {
-		return err
-	}
-	old, oldRules, err := routingOf(pod)
-	if err != nil {
-		return err
-	}
+// setRouting changes a pod that is as v shows it.
+func setRouting(pod *place, v view, routes []ipstate.Route, rules []ipstate.Rule) error {
 	identify := func(r ipstate.Route) string { return fmt.Sprint(r, r.Paths[0].OnLink, r.MTU, r.AdvMSS) }
 	stale := map[string]ipstate.Route{}
-	for _, r := range old {
+	for _, r := range v.setRoutes() {
 		stale[identify(r)] = r
 	}
 	// Routes to gateways come before the routes through them.
@@ -148,7 +144,7 @@ func setRouting(pod *place, routes []ipstate.Route, rules []ipstate.Rule) error 
 		return err
 	}
 	unwanted := func(r ipstate.Rule) bool { return r.Protocol == routingProtocol && !slices.Contains(rules, r) }
-	if err := removeRules(pod, slices.Concat(oldRules, rules), unwanted); err != nil {
+	if err := removeRules(pod, slices.Concat(v.rules, rules), unwanted); err != nil {
 		return err
 	}
 	for _, r := range stale {
