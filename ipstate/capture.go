@@ -15,6 +15,10 @@ func (n *Namespace) Capture(link string) (*State, error) {
 	if err != nil {
 		return nil, err
 	}
+	return s.capture()
+}
+
+func (s *scope) capture() (*State, error) {
 	state := &State{Clock: monotonic()}
 	// The sysctls are a hundred files and need no netlink, so the larger half is read meanwhile.
 	var (
@@ -23,16 +27,16 @@ func (n *Namespace) Capture(link string) (*State, error) {
 		wg      sync.WaitGroup
 	)
 	name := s.link.Name
-	wg.Go(func() { ipv6, ipv6Err = n.readSysctls(name, "ipv6.conf", "ipv6.neigh") })
-	err = s.capture(state)
+	wg.Go(func() { ipv6, ipv6Err = s.readSysctls(name, "ipv6.conf", "ipv6.neigh") })
+	err := s.captureParts(state)
 	if wg.Wait(); err != nil || ipv6Err != nil {
-		return nil, fmt.Errorf("capture %s: %w", link, errors.Join(err, ipv6Err))
+		return nil, fmt.Errorf("capture %s: %w", name, errors.Join(err, ipv6Err))
 	}
 	maps.Copy(state.Sysctls, ipv6)
 	return state, nil
 }
 
-func (s *scope) capture(state *State) error {
+func (s *scope) captureParts(state *State) error {
 	for _, part := range []struct {
 		name string
 		read func(*State) error

@@ -18,6 +18,9 @@ type Namespace struct {
 	handle  *namespace.Handle
 	nl      *rtnl.Conn
 	ethtool *ethtool.Conn // opened at first use
+	// sweep goes on reading for the state that CaptureAhead last gave, if that is Partial.
+	sweep    *sweep
+	sweepFor *State
 }
 
 // Open opens the network namespace at path, or the caller's if path is empty.
@@ -36,6 +39,7 @@ func Open(path string) (*Namespace, error) {
 
 // Close releases the namespace. It must be called once.
 func (n *Namespace) Close() {
+	n.dropSweep()
 	if n.ethtool != nil {
 		n.ethtool.Close()
 	}
@@ -51,6 +55,8 @@ type scope struct {
 	// self is the link's name in the State, which its real name may differ from.
 	self  string
 	names map[int]string
+	// mayGoAhead lets a capture end before all routes are read.
+	mayGoAhead bool
 	// bare says that the link was down when the restore began, and so had no routes.
 	bare bool
 	// goodSysctls is the link's summary of its sysctls when all were last read and right.

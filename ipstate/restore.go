@@ -109,6 +109,9 @@ func (n *Namespace) prepare(link string, state *State) (*scope, *State, error) {
 	if state == nil || state.Link.Name == "" {
 		return nil, nil, errNoLink
 	}
+	if state.Partial {
+		return nil, nil, errPartial
+	}
 	s, err := n.scopeOf(link)
 	if err != nil {
 		return nil, nil, err

@@ -217,7 +217,10 @@ func (s *scope) decodeRoute(m rtnl.Route) Route {
 
 func (s *scope) decodePath(p rtnl.Path) Path {
 	path := Path{Link: s.nameOf(p.Link), OnLink: p.Flags&unix.RTNH_F_ONLINK != 0, Weight: p.Weight}
-	path.Down = p.Flags&unix.RTNH_F_DEAD != 0 && path.Link != s.self && !s.isUp(path.Link)
+	if p.Flags&unix.RTNH_F_DEAD != 0 && path.Link != s.self {
+		link, err := s.nl.LinkByName(path.Link)
+		path.Down = err != nil || !link.Up()
+	}
 	var extra rtnl.Attrs
 	for kind, v := range p.Attrs.All {
 		switch kind {

@@ -15,6 +15,8 @@ func (s *scope) captureRoutes(state *State) error {
 	if err != nil {
 		return err
 	}
+	// A VRF has a main table of its own, and a nexthop group hides whose a route is.
+	s.mayGoAhead = s.mayGoAhead && state.Link.VRFTable == 0 && len(state.Nexthops) == 0
 	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
 		// The kernel can filter by link, but that hides the routes that only use the
 		// link's address, and those that compete with its own. So it only serves to
@@ -39,8 +41,6 @@ func (s *scope) captureRoutes(state *State) error {
 	state.Routes = nil
 	for _, r := range all {
 		switch {
-		case slices.ContainsFunc(r.Paths, Path.runsProgram):
-			state.Uncaptured = append(state.Uncaptured, "route "+r.String()+", which runs a BPF program")
 		case r.implied():
 		case r.Destination.Addr().Is6() && acceptsRA && (r.Protocol == unix.RTPROT_RA || r.Protocol == unix.RTPROT_KERNEL && r.Expires != 0):
 			state.Learned.Routes = append(state.Learned.Routes, r)
@@ -52,6 +52,10 @@ func (s *scope) captureRoutes(state *State) error {
 }
 
 func (s *State) keep(r Route) {
+	if slices.ContainsFunc(r.Paths, Path.runsProgram) {
+		s.Uncaptured = append(s.Uncaptured, "route "+r.String()+", which runs a BPF program")
+		return
+	}
 	if r.Destination.Addr().Is6() { // IPv6 adds a route behind its equals, always
 		if len(r.Order) > 0 && r.Order[len(r.Order)-1] != r.via() && r.via() == s.Link.Name {
 			s.Uncaptured = append(s.Uncaptured, "the place of route "+r.String()+" ahead of its equals on other links")

@@ -3,6 +3,7 @@ package ipstate
 import (
 	"cmp"
 	"errors"
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -46,15 +47,15 @@ func (s *scope) routeFixes(want *State) (fixes []fix, _ error) {
 	led := map[routeKey]bool{}
 	for _, r := range routes {
 		rivals := live[r.key()]
-		lead := !led[r.key()] && r.outranks(rivals)
+		slot := contest{rivals: rivals, remnant: s.closest(rivals, r), lead: !led[r.key()] && r.outranks(rivals)}
 		led[r.key()] = true
-		apply := s.routeFix(want, r, rivals, lead)
+		apply := s.routeFix(want, r, slot)
 		if apply == nil {
 			continue
 		}
 		f := fix{"route " + r.String(), func() error { return s.insist(r.Table, r.Paths, apply) }}
 		// Replacing a route relies on its position, which adding another can change.
-		if s.closest(rivals, r) >= 0 {
+		if slot.remnant >= 0 {
 			fixes = append(fixes, f)
 		} else {
 			additions = append(additions, f)
@@ -78,63 +79,93 @@ func (r Route) outranks(rivals []Route) bool {
 	return len(rivals) > 0 && rank >= 0 && rank < slices.Index(r.Order, rivals[0].via())
 }
 
+// contest is what a route finds at its key.
+type contest struct {
+	rivals  []Route // the live routes, in the order in which they win
+	remnant int     // the one that other links have kept of the route, or -1
+	lead    bool    // the route has to come before them
+}
+
+func (c contest) position() uint16 {
+	if c.lead {
+		return prependRoute
+	}
+	return appendRoute
+}
+
 // routeFix returns what makes r true among the live routes of its key, or nil.
-func (s *scope) routeFix(want *State, r Route, rivals []Route, lead bool) func() error {
+func (s *scope) routeFix(want *State, r Route, c contest) func() error {
 	if s.taken[r.NexthopID] {
 		return func() error { return errTaken }
 	}
-	how := uint16(appendRoute)
-	if lead {
-		how = prependRoute
-	}
 	own, _ := r.split(s.self)
-	i := slices.IndexFunc(rivals, func(live Route) bool { return s.holds(live, r) })
-	if closest := s.closest(rivals, r); len(own) == 0 && closest >= 0 && !s.holds(rivals[closest], r) {
-		i = -1 // another route on the same path proves nothing
+	held := slices.IndexFunc(c.rivals, func(live Route) bool { return s.holds(live, r) })
+	switch {
+	case len(own) == 0 && c.remnant >= 0 && !s.holds(c.rivals[c.remnant], r): // another route on the same path proves nothing
+	case held >= 0:
+		return s.tidy(r, c.rivals[held], c)
+	case c.remnant < 0:
+		return s.addAnew(want, r, c)
 	}
-	if i >= 0 {
-		_, others := rivals[i].split(s.self)
-		// A replaceRoute that was killed halfway leaves both forms of the route.
-		stray := slices.IndexFunc(rivals, func(live Route) bool {
-			return !s.holds(live, r) && s.remnant(live, r) && live.Protocol == r.Protocol && slices.EqualFunc(live.Paths, others, Path.same)
-		})
-		if stray >= 0 && len(r.Order) > 0 && len(rivals) > len(r.Order) {
-			// The kernel may take the whole form instead; the next round then completes the other.
-			return func() error { return s.changeRoute(unix.RTM_DELROUTE, 0, rivals[stray]) }
-		}
-		if !lead || len(others) > 0 {
-			return nil
-		}
-		return func() error {
-			if err := s.changeRoute(unix.RTM_DELROUTE, 0, rivals[i]); err != nil {
-				return err
-			}
-			return s.changeRoute(unix.RTM_NEWROUTE, how, rivals[i])
-		}
+	if remnant := c.rivals[c.remnant]; !slices.ContainsFunc(c.rivals[:c.remnant], remnant.deletes) {
+		return s.rejoin(r, remnant, c.remnant == 0)
 	}
-	if i := s.closest(rivals, r); i >= 0 {
-		return s.rejoin(r, rivals[i], i == 0)
+	s.skip("route "+r.String(), "the kernel cannot tell what is left of it from the route before it")
+	return nil
+}
+
+// deletes reports whether a request to delete r could take another IPv4 route of
+// its key. The kernel lets an option that the request lacks match any value.
+func (r Route) deletes(o Route) bool {
+	r.Source, r.MTU, r.AdvMSS, r.Tuning = cmp.Or(r.Source, o.Source), cmp.Or(r.MTU, o.MTU), cmp.Or(r.AdvMSS, o.AdvMSS), cmp.Or(r.Tuning, o.Tuning)
+	return r.Destination.Addr().Is4() && r.identical(o)
+}
+
+// tidy returns what is left to do for r, which the kernel has as held.
+func (s *scope) tidy(r, held Route, c contest) func() error {
+	_, others := held.split(s.self)
+	// A replaceRoute that was killed halfway leaves both forms of the route.
+	stray := slices.IndexFunc(c.rivals, func(live Route) bool {
+		return !s.holds(live, r) && s.remnant(live, r) && live.Protocol == r.Protocol && slices.EqualFunc(live.Paths, others, Path.same)
+	})
+	if stray >= 0 && len(r.Order) > 0 && len(c.rivals) > len(r.Order) {
+		// The kernel may take the whole form instead; the next round then completes the other.
+		return func() error { return s.changeRoute(unix.RTM_DELROUTE, 0, c.rivals[stray]) }
 	}
-	// Nothing of the route is left. Without a Detach the kernel has deleted the other
-	// links' paths too; with one, only a path that was down is this link's to bring back.
+	if !c.lead || len(others) > 0 {
+		return nil
+	}
+	return func() error {
+		if err := s.changeRoute(unix.RTM_DELROUTE, 0, held); err != nil {
+			return err
+		}
+		return s.changeRoute(unix.RTM_NEWROUTE, prependRoute, held)
+	}
+}
+
+// addAnew returns what adds r, of which nothing is left. Without a Detach the kernel
+// has deleted the other links' paths too; with one, only a path that was down is
+// this link's to bring back.
+func (s *scope) addAnew(want *State, r Route, c contest) func() error {
+	own, _ := r.split(s.self)
 	usable := r
 	usable.Paths = s.addable(r, slices.DeleteFunc(slices.Clone(r.Paths), func(p Path) bool { return p.Link != s.self && want.Detached && !p.Down }))
 	if r.NexthopID == 0 && len(usable.Paths) == 0 || r.NexthopID != 0 && !want.hasNexthop(r.NexthopID) && (want.Detached || !s.nexthopExists(r.NexthopID)) {
 		return nil // it only borrowed this link's address, and has been removed or is away
 	}
 	if r.Destination.Addr().Is6() && r.NexthopID == 0 && r.indirection() > 0 &&
-		slices.ContainsFunc(rivals, func(o Route) bool { return o.NexthopID == 0 && o.indirection() > 0 && o.via() != s.self }) {
+		slices.ContainsFunc(c.rivals, func(o Route) bool { return o.NexthopID == 0 && o.indirection() > 0 && o.via() != s.self }) {
 		s.skip("route "+r.String(), "another has taken its place") // and IPv6 would merge the two
 		return nil
 	}
 	return func() error {
-		err := s.changeRoute(unix.RTM_NEWROUTE, how, usable)
+		err := s.changeRoute(unix.RTM_NEWROUTE, c.position(), usable)
 		if errors.Is(err, unix.EEXIST) && r.Destination.Addr().Is4() {
 			return errInPlace
 		}
 		if err != nil && len(own) > 0 && len(own) < len(usable.Paths) {
 			usable.Paths = own
-			err = s.changeRoute(unix.RTM_NEWROUTE, how, usable)
+			err = s.changeRoute(unix.RTM_NEWROUTE, c.position(), usable)
 		}
 		return err
 	}
@@ -159,17 +190,20 @@ func (s *scope) rejoin(r, remnant Route, first bool) func() error {
 // addable drops the paths of other links that are away or down, and names the latter.
 func (s *scope) addable(r Route, paths []Path) []Path {
 	_, others := r.split(s.self)
+	up := map[string]bool{s.self: true}
+	for _, p := range slices.Concat(others, paths) {
+		if _, known := up[p.Link]; !known {
+			if link, err := s.nl.LinkByName(p.Link); err == nil {
+				up[p.Link] = link.Up()
+			}
+		}
+	}
 	for _, p := range others {
-		if link, err := s.nl.LinkByName(p.Link); err == nil && !link.Up() {
+		if isUp, present := up[p.Link]; present && !isUp {
 			s.skip("the path "+p.String()+" to "+r.Destination.String(), "its link is down")
 		}
 	}
-	return slices.DeleteFunc(paths, func(p Path) bool { return p.Link != s.self && !s.isUp(p.Link) })
-}
-
-func (s *scope) isUp(name string) bool {
-	link, err := s.nl.LinkByName(name)
-	return err == nil && link.Up()
+	return slices.DeleteFunc(paths, func(p Path) bool { return !up[p.Link] })
 }
 
 // remnant reports whether live is what other links have kept of the route r.
@@ -186,13 +220,16 @@ func (s *scope) closest(rivals []Route, r Route) int {
 		score := 0
 		for _, p := range live.Paths {
 			if r.hasPath(p) {
-				score += 2
+				score += 4
 			}
 		}
 		if r.identical(live) {
-			score += 2
+			score += 3
 		}
 		if live.sameTuning(r) {
+			score += 2
+		}
+		if !live.Source.IsValid() || live.Source == r.Source { // Detach leaves it none
 			score++
 		}
 		if s.remnant(live, r) && score > top {
@@ -236,31 +273,25 @@ func (s *scope) replaceRoute(old, next Route, first bool) error {
 // withoutAbsentSources returns the routes, less any source address that belongs
 // to a link which is away. That link's own restore puts it back.
 func (s *scope) withoutAbsentSources(want *State) ([]Route, error) {
-	routes := slices.Clone(want.Routes)
-	var present map[netip.Addr]bool
-	own := map[netip.Addr]bool{}
+	routes, usable := slices.Clone(want.Routes), map[netip.Addr]bool{{}: true}
 	for _, a := range want.Addresses {
-		own[a.Prefix.Addr()] = true
+		usable[a.Prefix.Addr()] = true
 	}
+	if !slices.ContainsFunc(routes, func(r Route) bool { return !usable[r.Source] }) {
+		return routes, nil
+	}
+	elsewhere, err := s.addressesElsewhere()
+	maps.Copy(usable, elsewhere)
 	for i, r := range routes {
-		if !r.Source.IsValid() || own[r.Source] {
-			continue
+		if _, known := usable[r.Source]; !known && r.Source.Is4() { // IPv4 is content with a local route
+			to, _ := s.lookUp(r.Source)
+			usable[r.Source] = to.Type == unix.RTN_LOCAL
 		}
-		if present == nil {
-			all, err := s.addresses(0)
-			if err != nil {
-				return nil, err
-			}
-			present = map[netip.Addr]bool{}
-			for _, a := range all {
-				present[a.Prefix.Addr()] = true
-			}
-		}
-		if !present[r.Source] {
+		if !usable[r.Source] {
 			routes[i].Source = netip.Addr{}
 		}
 	}
-	return routes, nil
+	return routes, err
 }
 
 // liveRoutes returns the kernel's routes that have the key of one of the given. It

@@ -73,6 +73,7 @@ type routeScan struct {
 	link     int
 	sources  map[netip.Addr]bool
 	nexthops []Nexthop
+	also     func(*glance) bool // picks more, if it is set
 }
 
 // foundRoute is a route with all those that have its key, itself included.
@@ -96,7 +97,8 @@ func (r routeScan) needs(m rtnl.Route, g *glance) bool {
 		}
 	}
 	return g.first == r.link || g.source != nil && r.sources[rtnl.Addr(g.source)] ||
-		g.nexthopID != 0 && slices.ContainsFunc(r.nexthops, func(n Nexthop) bool { return n.ID == g.nexthopID })
+		g.nexthopID != 0 && slices.ContainsFunc(r.nexthops, func(n Nexthop) bool { return n.ID == g.nexthopID }) ||
+		r.also != nil && r.also(g)
 }
 
 // run streams a dump, narrowed to a table and a link unless they are zero. It
@@ -137,52 +139,6 @@ func (r routeScan) run(nl *rtnl.Conn, table uint32, link int, stop func(*glance)
 		return nil, nil
 	}
 	return kept, err
-}
-
-// everywhere looks at every route of the family. In IPv4 the main and local
-// tables share one tree, which a dump of all tables walks twice; so a big main
-// table is read here while the others are read beside it.
-func (s *scope) everywhere(r routeScan) ([]foundRoute, error) {
-	if r.family != unix.AF_INET {
-		return r.run(s.nl, 0, 0, nil)
-	}
-	first, err := rtnl.Dial(s.handle, unix.NETLINK_ROUTE)
-	if err != nil {
-		return nil, err
-	}
-	defer first.Close()
-	const big = 1000
-	inMain := 0
-	before, err := r.run(first, 0, 0, func(g *glance) bool {
-		if g.slot.table == unix.RT_TABLE_MAIN {
-			inMain++
-		}
-		return inMain > big
-	})
-	if err != nil || inMain <= big {
-		return before, err
-	}
-	beside, err := rtnl.Dial(s.handle, unix.NETLINK_ROUTE)
-	if err != nil {
-		return nil, err
-	}
-	defer beside.Close()
-	others := slices.DeleteFunc(before, func(f foundRoute) bool { return f.table == unix.RT_TABLE_MAIN })
-	done := make(chan error)
-	go func() {
-		// Nearly all tables have come before the main one. The link's own routes name the rest.
-		own, err := r.run(beside, 0, r.link, nil)
-		for _, f := range own {
-			if f.table != unix.RT_TABLE_MAIN && !slices.ContainsFunc(others, func(o foundRoute) bool { return o.table == f.table }) {
-				more, tableErr := r.run(beside, f.table, 0, nil)
-				others, err = append(others, more...), errors.Join(err, tableErr)
-			}
-		}
-		done <- err
-	}()
-	main, err := r.run(s.nl, unix.RT_TABLE_MAIN, 0, nil)
-	err = errors.Join(err, <-done)
-	return append(main, others...), err
 }
 
 // decodeFound follows the dump, as naming links needs the socket.

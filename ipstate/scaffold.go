@@ -9,6 +9,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// passingMetric marks the routes that stand only while a link is restored or leaves.
+const passingMetric = math.MaxUint32 - 110
+
 // insist runs add, which adds a route or nexthop with the given paths. The kernel
 // keeps paths that it would not take anew: those whose gateway has since become
 // unreachable, and those of a link that is down. So if it refuses, insist sets up
@@ -30,10 +33,10 @@ func (s *scope) insist(table uint32, paths []Path, add func() error) error {
 	return add()
 }
 
-// scaffold is a route that makes a path's gateway reachable. Its metric marks it.
+// scaffold is a route that makes a path's gateway reachable.
 func (s *scope) scaffold(table uint32, p Path) (Route, bool) {
 	r := Route{
-		Destination: netip.PrefixFrom(p.Gateway, p.Gateway.BitLen()), Table: table, Metric: math.MaxUint32 - 110,
+		Destination: netip.PrefixFrom(p.Gateway, p.Gateway.BitLen()), Table: table, Metric: passingMetric,
 		Type: unix.RTN_UNICAST, Protocol: unix.RTPROT_STATIC, Paths: []Path{{Link: s.self}},
 	}
 	if p.Gateway.Is4() {

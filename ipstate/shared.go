@@ -14,6 +14,9 @@ import (
 // The kernel would delete them whole; in IPv6 it trims them by itself. Restore
 // undoes this, whether or not the link has moved in between. Detach sets
 // state.Detached; set it yourself in a state that is stored first.
+//
+// For a Partial state it adds a local route to each of the link's IPv4 addresses,
+// so that the routes which have not been read survive until Complete.
 func (n *Namespace) Detach(state *State) error {
 	if state == nil {
 		return errNoLink
@@ -31,7 +34,19 @@ func (n *Namespace) Detach(state *State) error {
 			}
 		}
 	}
-	shared := slices.DeleteFunc(slices.Clone(state.Routes), func(r Route) bool {
+	if state.Partial {
+		for _, r := range s.holding(state) {
+			if err := s.changeRoute(unix.RTM_NEWROUTE, appendRoute, r); err != nil && !errors.Is(err, unix.EEXIST) {
+				return wrap("add route", r, err)
+			}
+		}
+	}
+	return s.detachRoutes(state, state.Routes)
+}
+
+// detachRoutes is Detach for some of a state's routes.
+func (s *scope) detachRoutes(state *State, routes []Route) error {
+	shared := slices.DeleteFunc(slices.Clone(routes), func(r Route) bool {
 		own, others := r.split(s.self)
 		return r.Destination.Addr().Is6() || len(own) > 0 && len(others) == 0
 	})

@@ -23,7 +23,10 @@ func must(t testing.TB, err error) {
 }
 
 func newHost(t testing.TB, script string) (*netlab.NS, *ipstate.Namespace) {
-	rig := netlab.NewRig(t)
+	return hostOn(t, netlab.NewRig(t), script)
+}
+
+func hostOn(t testing.TB, rig *netlab.Rig, script string) (*netlab.NS, *ipstate.Namespace) {
 	rig.NIC("nic0", "192.0.2.10/24", "")
 	rig.Host.IP(t, script)
 	ns, err := ipstate.Open(rig.Host.Path)
@@ -39,6 +42,15 @@ func capture(t testing.TB, ns *ipstate.Namespace) *ipstate.State {
 	return state
 }
 
+// throughJSON returns the state as another process would read it.
+func throughJSON(t testing.TB, state *ipstate.State) (read *ipstate.State) {
+	t.Helper()
+	text, err := json.Marshal(state)
+	must(t, err)
+	must(t, json.Unmarshal(text, &read))
+	return read
+}
+
 // Somebody else moves the link here, with no Detach, so the kernel deletes the
 // shared routes whole.
 func TestRestoreAlone(t *testing.T) {
@@ -46,10 +58,7 @@ func TestRestoreAlone(t *testing.T) {
 		route add 198.18.0.0/24 nexthop via 192.0.2.1 weight 3 nexthop via 203.0.113.1
 		route add 198.18.1.0/24 via 203.0.113.1 src 192.0.2.10`)
 	before := oracle.Remember(t, host.Path)
-	text, err := json.Marshal(capture(t, ns))
-	must(t, err)
-	var state ipstate.State
-	must(t, json.Unmarshal(text, &state))
+	state := throughJSON(t, capture(t, ns))
 
 	away := netlab.NewNS(t)
 	host.IP(t, "link set nic0 netns "+away.Path)
@@ -57,10 +66,10 @@ func TestRestoreAlone(t *testing.T) {
 		t.Errorf("capturing an absent link: %v", err)
 	}
 	away.IP(t, "link set nic0 mtu 1400; link set nic0 netns "+host.Path+" name dev7")
-	_, err = ns.Restore("dev7", &state)
+	_, err := ns.Restore("dev7", state)
 	must(t, err)
 	before.Expect(t)
-	if diff := ipstate.Diff(&state, capture(t, ns)); len(diff) > 0 {
+	if diff := ipstate.Diff(state, capture(t, ns)); len(diff) > 0 {
 		t.Errorf("differences: %v", diff)
 	}
 }

@@ -332,6 +332,7 @@ func TestRaces(t *testing.T) {
 
 func TestNothingLeaks(t *testing.T) {
 	n := newNode(t)
+	n.ManyRoutes(manyRoutes)
 	n.giveBack(n.lend(n.request("nic0")).Owner) // the runtime opens its poller once
 	netlab.CheckLeaks(t)
 	req := n.request("nic0")

@@ -12,22 +12,31 @@ import (
 
 func TestKillAtEveryStep(t *testing.T) {
 	once := netlab.Build(t, "./testdata/once")
-	for _, c := range []struct {
-		verb  string
-		child bool
-	}{{"lend", false}, {"return", false}, {"lend", true}, {"return", true}, {"reserve", true}} {
-		t.Run(c.verb+map[bool]string{true: " a child"}[c.child], func(t *testing.T) {
+	const intricate = `link set nic0 alias rail mtu 9000; link property add dev nic0 altname eth0; sysctl ipv4/conf/nic0/arp_filter=1
+		addr add 2001:db8::10/64 dev nic0; addr add 198.51.100.9/24 dev nic0; route del 198.51.100.0/24 dev nic0
+		route add default via 192.0.2.1 metric 9; route add 2001:db8:1::/48 via fe80::1 dev mgmt0 src 2001:db8::10
+		route add 198.18.0.0/24 src 192.0.2.10 nexthop via 192.0.2.1 weight 2 nexthop via 203.0.113.1
+		route add 198.18.3.0/24 via 203.0.113.2; route append 198.18.3.0/24 nexthop via 192.0.2.1 nexthop via 203.0.113.1
+		nexthop add id 7 via 192.0.2.1 dev nic0; nexthop add id 8 via 203.0.113.1 dev mgmt0; nexthop add id 9 group 7/8; route add 198.18.1.0/24 nhid 9
+		route add 198.18.2.0/24 via 192.0.2.1; route append 198.18.2.0/24 via 203.0.113.1
+		route add 198.19.0.1/32 dev nic0; route add 198.18.4.0/24 via 198.19.0.1; route del 198.19.0.1/32 dev nic0
+		neigh add 192.0.2.77 lladdr 02:00:00:00:00:77 dev nic0 nud permanent; qdisc add dev nic0 root handle 1: pfifo`
+	for name, c := range map[string]struct {
+		verb         string
+		child, large bool
+	}{
+		"lend": {verb: "lend"}, "return": {verb: "return"}, "lend among many routes": {verb: "lend", large: true},
+		"lend a child": {verb: "lend", child: true}, "return a child": {verb: "return", child: true}, "reserve a child": {verb: "reserve", child: true},
+	} {
+		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			n := newNode(t)
-			n.configure(`link set nic0 alias rail mtu 9000; link property add dev nic0 altname eth0; sysctl ipv4/conf/nic0/arp_filter=1
-				addr add 2001:db8::10/64 dev nic0; addr add 198.51.100.9/24 dev nic0; route del 198.51.100.0/24 dev nic0
-				route add default via 192.0.2.1 metric 9; route add 2001:db8:1::/48 via fe80::1 dev mgmt0 src 2001:db8::10
-				route add 198.18.0.0/24 src 192.0.2.10 nexthop via 192.0.2.1 weight 2 nexthop via 203.0.113.1
-				route add 198.18.3.0/24 via 203.0.113.2; route append 198.18.3.0/24 nexthop via 192.0.2.1 nexthop via 203.0.113.1
-				nexthop add id 7 via 192.0.2.1 dev nic0; nexthop add id 8 via 203.0.113.1 dev mgmt0; nexthop add id 9 group 7/8; route add 198.18.1.0/24 nhid 9
-				route add 198.18.2.0/24 via 192.0.2.1; route append 198.18.2.0/24 via 203.0.113.1
-				route add 198.19.0.1/32 dev nic0; route add 198.18.4.0/24 via 198.19.0.1; route del 198.19.0.1/32 dev nic0
-				neigh add 192.0.2.77 lladdr 02:00:00:00:00:77 dev nic0 nud permanent; qdisc add dev nic0 root handle 1: pfifo`)
+			if c.large {
+				n.ManyRoutes(manyRoutes)
+				n.configure(foundLate)
+			} else {
+				n.configure(intricate)
+			}
 			restored, pod := n.remember(), oracle.Remember(t, n.pod.Path)
 			req := n.request("nic0")
 			req.Config.MTU, req.Config.MAC, req.Config.Ethtool.Features = 1400, "02:00:00:00:00:bb", map[string]bool{"gso": false}

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/niclend/niclend/internal/rtnl"
+	"github.com/niclend/niclend/internal/wait"
 	"github.com/niclend/niclend/ipstate"
 )
 
@@ -37,7 +38,7 @@ func (l *Lender) Plan(ctx context.Context, req Request) (Loan, error) {
 		case obstacle != "":
 			return nil, fmt.Errorf("%w: the earlier loan of %s has to be repaired first", ErrUnfinished, obstacle)
 		}
-		r, _, err := j.draft(ctx)
+		r, _, err := j.draft(ctx, true)
 		return r, err
 	})
 }
@@ -140,7 +141,7 @@ func (j *job) checkAgainstNIC(ctx context.Context, r *record) (link rtnl.Link, e
 
 // draft captures the NIC and works out the loan, and changes nothing. There is
 // no plan for a device without a link.
-func (j *job) draft(ctx context.Context) (*record, *plan, error) {
+func (j *job) draft(ctx context.Context, dryRun bool) (*record, *plan, error) {
 	r := j.newRecord(PhaseLending)
 	r.Config, r.Netns, r.NetnsID = j.req.Config, lastingPath(j.req.Netns), j.pod.id
 	link, err := j.checkAgainstNIC(ctx, r)
@@ -157,7 +158,7 @@ func (j *job) draft(ctx context.Context) (*record, *plan, error) {
 	}
 	host := &ipstate.State{Link: ipstate.Link{MTU: uint32(link.MTU)}}
 	if r.Child == nil {
-		if host, err = j.home.ip.Capture(link.Name); err != nil {
+		if host, err = j.capture(link.Name, dryRun); err != nil {
 			return nil, nil, err
 		}
 		host.Detached = true
@@ -168,14 +169,12 @@ func (j *job) draft(ctx context.Context) (*record, *plan, error) {
 		return nil, nil, err
 	}
 	if r.state != nil {
-		if err := j.inherit(r); err != nil {
+		if err := j.inherit(r, j.records); err != nil {
 			return nil, nil, err
 		}
 	}
 	r.Interface, r.PodRules, r.Warnings = p.describe(), p.rules, p.warnings
-	for _, item := range host.Uncaptured {
-		r.Warnings = append(r.Warnings, "will not be restored: "+item)
-	}
+	r.warnOfUncaptured(host.Uncaptured)
 	if j.device.Protected != "" && r.Child == nil {
 		r.Warnings = append(r.Warnings, "lent although protected, and what rests on it is not restored: "+j.device.Protected)
 	}
@@ -193,7 +192,7 @@ func (j *job) lend(ctx context.Context) (*record, error) {
 	if j.repeated {
 		return j.previous, nil
 	}
-	r, p, err := j.draft(ctx)
+	r, p, err := j.draft(ctx, false)
 	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return nil, err
 	}
@@ -203,6 +202,9 @@ func (j *job) lend(ctx context.Context) (*record, error) {
 	err = j.setVF(ctx, r.Device, j.settings.vf)
 	if err == nil && p != nil {
 		err = j.moveIn(r, p)
+	}
+	if err == nil {
+		err = j.completeCapture(r, j.write)
 	}
 	unlockShared()
 	if err == nil && p != nil {
@@ -296,7 +298,7 @@ func (j *job) awaitCarrier(ctx context.Context, index int) error {
 		if time.Now().After(deadline) {
 			return fmt.Errorf("%w after %s", ErrNoCarrier, j.settings.carrierWait)
 		}
-		if !pause(ctx, 20*time.Millisecond) {
+		if !wait.For(ctx, 20*time.Millisecond) {
 			return ctx.Err()
 		}
 	}

@@ -78,7 +78,7 @@ func (l *Lender) Forget(ctx context.Context, id string) error {
 		return err
 	}
 	defer unlock()
-	r, err := l.peek(id)
+	r, err := l.read(id)
 	if err != nil {
 		return err
 	} else if r == nil {
@@ -86,6 +86,11 @@ func (l *Lender) Forget(ctx context.Context, id string) error {
 	}
 	if c, err := l.begin(); err == nil {
 		defer c.end()
+		if r.HostNetnsID == c.home.id {
+			if err := c.home.ip.Complete(r.state, nil); err != nil {
+				c.log.Warn("the host's routes may still count on the NIC's addresses", "nic", id, "error", err)
+			}
+		}
 		if link, err := c.home.nl.LinkByName(r.Link.Tag); err == nil {
 			_ = c.home.nl.DeleteAltName(link.Index, r.Link.Tag) // it only looks untidy
 		}
@@ -110,13 +115,3 @@ func (l *Lender) Ready(ctx context.Context) error {
 
 // probeKey is no NIC's ID, as it has a space.
 const probeKey = "write probe"
-
-// pause sleeps, and reports false if ctx ended first.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}

@@ -77,6 +77,12 @@ func TestRandomStates(t *testing.T) {
 		"route add 198.18.{N}.0/24 nhid {1#|20|21}" + where,
 		"rule add {from 198.19.#.10|oif DEV|to 198.19.#.0/24} table {100|70000} pref {N}",
 	}
+	plainRouting := []string{
+		"route {add|append|append} 198.18.1{0|1|2|3|4|5|6|7|8|9}.0/24 {via 198.19.#.1|} dev DEV {|src 198.19.#.10}" + where,
+		"route add 198.18.{N}.0/24 via 198.19.#.1 dev DEV {|src 198.19.{0|1|2}.10}" + where,
+		"route {add|append} 198.18.1{0|1|2|3|4|5|6|7|8|9}.0/24 via 203.0.113.1" + where,
+		"route add 198.18.{N}.0/24 via 203.0.113.1 src 198.19.#.10" + where,
+	}
 	meddling := append([]string{
 		"link set DEV {down|up|arp off|address 02:00:00:00:01:0#|mtu 1000|multicast off}", "addr flush dev DEV",
 		"link set DEV down; link set DEV name {nic0|nic1|mgmt0|x{N}}", "link add link DEV name mv{N} type macvlan",
@@ -94,6 +100,11 @@ func TestRandomStates(t *testing.T) {
 			n.NIC("nic1", "198.19.1.10/24", "")
 			n.NIC("nic2", "198.19.2.10/24", "")
 			nics := []string{"nic0", "nic1", "nic2"}
+			routing := routing
+			if seed%4 == 0 { // where routes are many and a NIC's are plain, it moves while they are read
+				n.ManyRoutes(manyRoutes)
+				routing = plainRouting
+			}
 			if taken := d.run(t, n.Host, 15, settings, nics...) + d.run(t, n.Host, 30, routing, nics...); taken < 20 {
 				t.Fatalf("the kernel took only %d commands", taken)
 			}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/niclend/niclend/internal/namespace"
 	"github.com/niclend/niclend/internal/rdma"
+	"github.com/niclend/niclend/internal/wait"
 	"github.com/niclend/niclend/ipstate"
 	"github.com/niclend/niclend/nic"
 )
@@ -107,7 +108,7 @@ func (j *job) describeRDMA(ctx context.Context, r *record) error {
 		lacking := slices.ContainsFunc(r.Interface.Addresses, func(a netip.Prefix) bool {
 			return !slices.ContainsFunc(gids, func(g rdma.GID) bool { return g.Address == a.Addr() })
 		})
-		if !lacking || r.Device.LinkType != "ether" || time.Now().After(deadline) || !pause(ctx, 10*time.Millisecond) {
+		if !lacking || r.Device.LinkType != "ether" || time.Now().After(deadline) || !wait.For(ctx, 10*time.Millisecond) {
 			return nil
 		}
 	}

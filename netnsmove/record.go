@@ -47,28 +47,6 @@ func (r *record) belongsTo(owner Owner) bool { return r.Owner == owner || r.Rese
 
 func (r *record) movesNIC() bool { return r.Child == nil && r.Link != identity{} }
 
-// inherit completes the captured state from the loans that it shares routes with.
-func (j *job) inherit(r *record) error {
-	for _, other := range j.records {
-		if !other.Entangled {
-			continue
-		}
-		away, err := j.read(other.ID)
-		if err != nil {
-			return err
-		}
-		if away != nil && away.state != nil {
-			r.state.Inherit(away.state)
-		}
-	}
-	r.Entangled = len(r.state.Nexthops) > 0 || slices.ContainsFunc(r.state.Routes, func(route ipstate.Route) bool {
-		own := func(a ipstate.Address) bool { return a.Prefix.Addr() == route.Source }
-		return len(route.Order) > 0 || len(route.Paths) != 1 || route.Paths[0].Link != r.state.Link.Name ||
-			route.Source.IsValid() && !slices.ContainsFunc(r.state.Addresses, own)
-	})
-	return nil
-}
-
 func (l *Lender) write(r *record) error {
 	detail, err := json.Marshal(r)
 	if err == nil {

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/niclend/niclend/internal/rtnl"
+	"github.com/niclend/niclend/internal/wait"
 	"github.com/niclend/niclend/ipstate"
 )
 
@@ -77,13 +78,10 @@ func (c *call) giveBack(ctx context.Context, r *record) error {
 		if r.Phase != PhaseReturning {
 			r.enter(PhaseReturning)
 		}
-		// The old record serves as well, so a full disk does not keep the NIC away.
 		// If this attempt is killed, the next must not take what it left for others' changes.
 		started := *r
 		started.RestoredIndex = 0
-		if err := c.write(&started); err != nil {
-			c.log.Warn("cannot note the start of a return", "nic", r.ID, "error", err)
-		}
+		c.noteProgress(&started)
 	}
 	// The kernel takes up to a tenth of a second to send a NIC home.
 	const usualTrip = 250 * time.Millisecond
@@ -103,11 +101,19 @@ func (c *call) giveBack(ctx context.Context, r *record) error {
 		default:
 			r.Unfinished, err = left.Missing, fmt.Errorf("%w: %w", ErrUnfinished, left)
 			if left.Waiting && !last {
-				pause(ctx, delay)
+				wait.For(ctx, delay)
 				continue
 			}
 		}
 		return errors.Join(fmt.Errorf("return %s: %w", r.ID, err), c.write(r))
+	}
+}
+
+// noteProgress writes the record if it can. A return can do with the old one, so
+// a full disk does not keep the NIC away.
+func (c *call) noteProgress(r *record) {
+	if err := c.write(r); err != nil {
+		c.log.Warn("cannot note the progress of a return", "nic", r.ID, "error", err)
 	}
 }
 
@@ -148,6 +154,7 @@ func (c *call) tryReturn(ctx context.Context, r *record, quick bool) error {
 	left := &ipstate.IncompleteError{}
 	var failures []error
 	for _, err := range []error{
+		c.completeCutShort(r),
 		c.cleanPod(r, w.pod),
 		c.setVF(ctx, r.Device, r.HostVF),
 		c.returnLink(r, w),

@@ -1,7 +1,6 @@
 package netnsmove_test
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -134,26 +133,6 @@ func TestSharedRoutesInAnyOrder(t *testing.T) {
 	}
 }
 
-// A big main table is read apart from the others, of which 511 comes after it in a dump.
-func TestHostWithManyRoutes(t *testing.T) {
-	t.Parallel()
-	n := newNode(t)
-	n.NIC("nic1", "192.0.2.20/24", "")
-	var script strings.Builder
-	for i := range 1500 {
-		fmt.Fprintf(&script, "route add 198.18.%d.%d/32 via 203.0.113.1\n", i>>8, i&255)
-	}
-	for _, table := range []int{9, 254, 510, 511} {
-		fmt.Fprintf(&script, "route add 198.19.0.0/24 via 192.0.2.1 dev nic0 table %d; route add 198.19.1.0/24 via 192.0.2.1 dev nic1 src 192.0.2.10 table %[1]d\n", table)
-	}
-	n.Host.IP(t, script.String())
-	restored := n.remember()
-	first, second := n.lend(n.request("nic0")), n.lend(n.request("nic1"))
-	n.giveBack(second.Owner)
-	n.giveBack(first.Owner)
-	restored()
-}
-
 func TestFirstRailOnASubnetStaysFirst(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
@@ -232,6 +211,24 @@ func TestRoutesThatOthersRemovedOrReplaced(t *testing.T) {
 		t.Errorf("ended %+v, %v", ended, err)
 	}
 	restored()
+}
+
+// The second route is never used, and could only be changed by deleting the first.
+func TestRouteHiddenByItsLikeIsReported(t *testing.T) {
+	t.Parallel()
+	for _, first := range []string{"src 203.0.113.10", "mtu 1300"} {
+		n := newNode(t)
+		n.Host.IP(t, "route add 198.18.0.0/24 via 203.0.113.1 "+first+"; route append 198.18.0.0/24 via 203.0.113.1")
+		restored := n.remember()
+		n.Host.IP(t, "route del 198.18.0.0/24; route del 198.18.0.0/24; route add 198.18.0.0/24 via 203.0.113.1 "+first+
+			"; route append 198.18.0.0/24 via 203.0.113.1 src 192.0.2.10")
+		n.lend(n.request("nic0"))
+		ended, err := n.Reconcile(t.Context(), func(netnsmove.Loan) bool { return false })
+		if must(t, err); len(ended) != 1 || !strings.Contains(strings.Join(ended[0].Warnings, ""), "cannot tell") {
+			t.Errorf("ended %+v", ended)
+		}
+		restored()
+	}
 }
 
 func TestMultipathWithAnotherLinkDown(t *testing.T) {

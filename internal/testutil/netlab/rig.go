@@ -3,6 +3,7 @@ package netlab
 import (
 	"fmt"
 	"path/filepath"
+	"strings"
 	"testing"
 )
 
@@ -42,6 +43,16 @@ func (r *Rig) NIC(name, hostAddr, farAddr string) {
 	if farAddr != "" {
 		r.Switch.IP(r.t, fmt.Sprintf("addr add %s dev %s", farAddr, port))
 	}
+}
+
+// ManyRoutes gives the host that many routes through its uplink, to single addresses from 198.18.0.0 up.
+func (r *Rig) ManyRoutes(count int) {
+	r.t.Helper()
+	var script strings.Builder
+	for i := range count {
+		fmt.Fprintf(&script, "route add 198.%d.%d.%d/32 via 203.0.113.1\n", 18+i>>16, i>>8&255, i&255)
+	}
+	r.Host.IP(r.t, script.String())
 }
 
 // Pod makes a namespace with eth0 at 100.64.0.2/24 and a default route.

@@ -21,11 +21,7 @@ func BenchmarkSideBySide(b *testing.B) {
 	for _, routes := range []int{0, 100_000} {
 		b.Run(fmt.Sprint(routes, " other routes"), func(b *testing.B) {
 			n := newNode(b, "", "")
-			var script strings.Builder
-			for i := range routes {
-				fmt.Fprintf(&script, "route add 198.%d.%d.%d/32 via 203.0.113.1\n", 18+i>>16, i>>8&255, i&255)
-			}
-			n.Host.IP(b, script.String())
+			n.ManyRoutes(routes)
 			plugin := func(path string) func() {
 				return func() {
 					for _, verb := range []string{"ADD", "DEL"} {

@@ -1,0 +1,76 @@
+package netnsmove
+
+import (
+	"slices"
+
+	"github.com/niclend/niclend/ipstate"
+)
+
+// capture reads the host's state of a NIC. For a loan, as against a dry run, it
+// may leave the rest to completeCapture, unless the NIC has state to inherit.
+func (j *job) capture(link string, dryRun bool) (*ipstate.State, error) {
+	if dryRun || slices.ContainsFunc(j.records, func(r *record) bool { return r.Entangled }) {
+		return j.home.ip.Capture(link)
+	}
+	return j.home.ip.CaptureAhead(link)
+}
+
+// completeCapture finishes a partial state, and has write store it before any
+// route of another link changes. The caller holds the shared lock.
+func (c *call) completeCapture(r *record, write func(*record) error) error {
+	if r.state == nil {
+		return nil
+	}
+	reported := len(r.state.Uncaptured)
+	return c.home.ip.Complete(r.state, func() error {
+		r.warnOfUncaptured(r.state.Uncaptured[reported:])
+		others, err := c.records()
+		if err == nil {
+			err = c.inherit(r, others)
+		}
+		if err != nil {
+			return err
+		}
+		return write(r)
+	})
+}
+
+// completeCutShort is completeCapture for a loan that did not get so far.
+func (c *call) completeCutShort(r *record) error {
+	err := c.completeCapture(r, func(r *record) error {
+		c.noteProgress(r)
+		return nil
+	})
+	if err != nil && !r.state.Partial {
+		return nil // a route that cannot do without the NIC is about to have it back
+	}
+	return err
+}
+
+func (r *record) warnOfUncaptured(items []string) {
+	for _, item := range items {
+		r.Warnings = append(r.Warnings, "will not be restored: "+item)
+	}
+}
+
+// inherit completes the captured state from the loans that it shares routes with.
+func (l *Lender) inherit(r *record, others []*record) error {
+	for _, other := range others {
+		if !other.Entangled || other.ID == r.ID {
+			continue
+		}
+		away, err := l.read(other.ID)
+		if err != nil {
+			return err
+		}
+		if away != nil && away.state != nil {
+			r.state.Inherit(away.state)
+		}
+	}
+	r.Entangled = len(r.state.Nexthops) > 0 || slices.ContainsFunc(r.state.Routes, func(route ipstate.Route) bool {
+		own := func(a ipstate.Address) bool { return a.Prefix.Addr() == route.Source }
+		return len(route.Order) > 0 || len(route.Paths) != 1 || route.Paths[0].Link != r.state.Link.Name ||
+			route.Source.IsValid() && !slices.ContainsFunc(r.state.Addresses, own)
+	})
+	return nil
+}
