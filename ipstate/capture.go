@@ -18,25 +18,43 @@ func (n *Namespace) Capture(link string) (*State, error) {
 	return s.capture()
 }
 
-func (s *scope) capture() (*State, error) {
-	state := &State{Clock: monotonic()}
-	// The sysctls are a hundred files and need no netlink, so the larger half is read meanwhile.
-	var (
-		ipv6    map[string]string
-		ipv6Err error
-		wg      sync.WaitGroup
-	)
+func (s *scope) capture() (state *State, err error) {
 	name := s.link.Name
-	wg.Go(func() { ipv6, ipv6Err = s.readSysctls(name, "ipv6.conf", "ipv6.neigh") })
-	err := s.captureParts(state)
-	if wg.Wait(); err != nil || ipv6Err != nil {
-		return nil, fmt.Errorf("capture %s: %w", name, errors.Join(err, ipv6Err))
+	if state = s.takePrefetched(); state != nil {
+		err = s.captureParts(state)
+	} else {
+		state = &State{}
+		// The sysctls are a hundred files and need no netlink, so the larger half is read meanwhile.
+		var (
+			ipv6    map[string]string
+			ipv6Err error
+			wg      sync.WaitGroup
+		)
+		wg.Go(func() { ipv6, ipv6Err = s.readSysctls(name, "ipv6.conf", "ipv6.neigh") })
+		if err = s.readProc(name, state, "ipv4.conf", "ipv4.neigh"); err == nil {
+			err = s.captureParts(state)
+		}
+		wg.Wait()
+		maps.Copy(state.Sysctls, ipv6)
+		err = errors.Join(err, ipv6Err)
 	}
-	maps.Copy(state.Sysctls, ipv6)
+	if err != nil {
+		return nil, fmt.Errorf("capture %s: %w", name, err)
+	}
 	return state, nil
 }
 
+// readProc reads the link's sysctls in the given trees, and the rest that only procfs has.
+func (n *Namespace) readProc(link string, state *State, trees ...string) error {
+	var errs [3]error
+	state.Sysctls, errs[0] = n.readSysctls(link, trees...)
+	state.Forwarding, errs[1] = n.readForwarding()
+	state.Multicast, errs[2] = n.multicast(link)
+	return errors.Join(errs[:]...)
+}
+
 func (s *scope) captureParts(state *State) error {
+	state.Clock = monotonic()
 	for _, part := range []struct {
 		name string
 		read func(*State) error
@@ -47,8 +65,7 @@ func (s *scope) captureParts(state *State) error {
 		{"routes", s.captureRoutes},
 		{"rules", s.captureRules},
 		{"neighbors", s.captureNeighbors},
-		{"multicast", s.captureMulticast},
-		{"sysctls", s.captureSysctls},
+		{"sysctls", s.captureLockingSysctls},
 		{"qdiscs", s.captureQdiscs},
 		{"ethtool", s.captureEthtool},
 	} {

@@ -3,7 +3,6 @@ package ipstate
 import (
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"unsafe"
 
@@ -12,34 +11,28 @@ import (
 
 // multicast lists the groups joined by hand. Only procfs tells them from those
 // that protocols and sockets have joined.
-func (s *scope) multicast() (groups []string, _ error) {
+func (n *Namespace) multicast(link string) (groups []string, _ error) {
 	var table []byte
-	err := s.handle.Do(func() (err error) {
+	err := n.handle.Do(func() (err error) {
 		table, err = os.ReadFile("/proc/thread-self/net/dev_mcast")
 		return err
 	})
-	index := strconv.Itoa(s.link.Index) + " "
 	for line := range strings.Lines(string(table)) {
-		if !strings.HasPrefix(line, index) {
+		if !strings.Contains(line, link) {
 			continue
 		}
-		if f := strings.Fields(line); len(f) == 5 && f[3] != "0" { // index, name, users, by hand, address
+		if f := strings.Fields(line); len(f) == 5 && f[1] == link && f[3] != "0" { // index, name, users, by hand, address
 			groups = append(groups, formatMAC(parseMAC(f[4])))
 		}
 	}
 	return groups, err
 }
 
-func (s *scope) captureMulticast(state *State) (err error) {
-	state.Multicast, err = s.multicast()
-	return err
-}
-
 func (s *scope) multicastFixes(want *State) (fixes []fix, _ error) {
 	if len(want.Multicast) == 0 {
 		return nil, nil
 	}
-	live, err := s.multicast()
+	live, err := s.multicast(s.link.Name)
 	for _, group := range want.Multicast {
 		if !slices.Contains(live, group) {
 			fixes = append(fixes, fix{"multicast " + group, func() error { return s.joinMulticast(group) }})

@@ -3,6 +3,7 @@ package ipstate
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -21,6 +22,9 @@ type Namespace struct {
 	// sweep goes on reading for the state that CaptureAhead last gave, if that is Partial.
 	sweep    *sweep
 	sweepFor *State
+	// prefetched is the part of a state that Prefetch has read.
+	prefetched   *State
+	prefetchedAt time.Time
 }
 
 // Open opens the network namespace at path, or the caller's if path is empty.
@@ -94,8 +98,8 @@ func (s *scope) nameOf(index int) string {
 	}
 	name, ok := s.names[index]
 	if !ok {
-		link, _ := s.nl.LinkByIndex(index)
-		name, s.names[index] = link.Name, link.Name
+		name = s.nl.LinkName(index)
+		s.names[index] = name
 	}
 	return name
 }

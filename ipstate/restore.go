@@ -125,10 +125,8 @@ func (n *Namespace) prepare(link string, state *State) (*scope, *State, error) {
 	return s, &want, err
 }
 
+// compare needs s.link to be fresh, and leaves it so.
 func (s *scope) compare(want *State, each func(fix)) error {
-	if err := s.refresh(); err != nil {
-		return err
-	}
 	for _, step := range s.steps() {
 		fixes, err := step(want)
 		if err != nil {

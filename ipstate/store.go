@@ -187,7 +187,7 @@ func (s *Store) Write(r Record) error {
 	if err != nil {
 		return err
 	}
-	data, err := json.MarshalIndent(envelope{Version: formatVersion, BootID: bootID, Record: r}, "", "\t")
+	data, err := json.Marshal(envelope{Version: formatVersion, BootID: bootID, Record: r})
 	if err != nil {
 		return err
 	}

@@ -50,10 +50,10 @@ func TestUnusableRecords(t *testing.T) {
 		"empty":         {nil, ipstate.ErrDamaged, ""},
 		"no fields":     {[]byte("{}"), ipstate.ErrDamaged, ""},
 		"cut short":     {good[:len(good)-20], ipstate.ErrDamaged, "pod/net1"},
-		"another's":     {edit(`"key": "nic0"`, `"key": "nic1"`), ipstate.ErrDamaged, "pod/net1"},
-		"newer":         {edit(`"version": 1`, `"version": 2`), ipstate.ErrNewerFormat, "pod/net1"},
+		"another's":     {edit(`"key":"nic0"`, `"key":"nic1"`), ipstate.ErrDamaged, "pod/net1"},
+		"newer":         {edit(`"version":1`, `"version":2`), ipstate.ErrNewerFormat, "pod/net1"},
 		"newer in form": {[]byte(`{"version": 2, "state": [], "holder": "pod"}`), ipstate.ErrNewerFormat, "pod"},
-		"earlier boot":  {edit(`"bootID": "`, `"bootID": "x`), fs.ErrNotExist, ""},
+		"earlier boot":  {edit(`"bootID":"`, `"bootID":"x`), fs.ErrNotExist, ""},
 	} {
 		must(t, os.WriteFile(path, c.data, 0o600))
 		r, err := store.Read("nic0")

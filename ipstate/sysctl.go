@@ -132,11 +132,10 @@ func (n *Namespace) readSysctls(link string, trees ...string) (map[string]string
 				case "base_reachable_time", "retrans_time", "unres_qlen": // others in coarser units
 					continue
 				}
-				switch value, err := d.read(tree + "." + name); {
-				case err == nil:
-					values[tree+"."+name] = value
-				case name != "stable_secret": // unreadable until it is set
-					return os.NewSyscallError(tree+"."+name, err)
+				if key := tree + "." + name; !slices.Contains(lockingSysctls(), key) {
+					if values[key], err = d.read(key); err != nil {
+						return os.NewSyscallError(key, err)
+					}
 				}
 			}
 		}
@@ -144,20 +143,28 @@ func (n *Namespace) readSysctls(link string, trees ...string) (map[string]string
 	})
 }
 
-// captureSysctls reads those of IPv4, and the namespace's.
-func (s *scope) captureSysctls(state *State) (err error) {
-	if state.Sysctls, err = s.readSysctls(s.link.Name, "ipv4.conf", "ipv4.neigh"); err == nil {
-		state.Forwarding, err = s.readForwarding()
-	}
+// lockingSysctls cannot be read while the kernel moves a link, so readSysctls leaves them out.
+func lockingSysctls() []string { return []string{"ipv6.conf.addr_gen_mode", "ipv6.conf.stable_secret"} }
+
+func (s *scope) captureLockingSysctls(state *State) error {
+	values, err := s.readPresent(s.link.Name, lockingSysctls()...)
+	maps.Copy(state.Sysctls, values)
 	return err
 }
 
 func (n *Namespace) readForwarding() (map[string]string, error) {
+	return n.readPresent("all", "ipv4.conf.forwarding", "ipv6.conf.forwarding")
+}
+
+// readPresent leaves out what a kernel without IPv6 lacks, and a secret that is not set.
+func (n *Namespace) readPresent(link string, keys ...string) (map[string]string, error) {
 	values := map[string]string{}
-	return values, n.withSysctls("all", func(d *sysctlDirs) error {
-		for _, key := range []string{"ipv4.conf.forwarding", "ipv6.conf.forwarding"} {
+	return values, n.withSysctls(link, func(d *sysctlDirs) error {
+		for _, key := range keys {
 			if value, err := d.read(key); err == nil {
 				values[key] = value
+			} else if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.EIO) {
+				return os.NewSyscallError(key, err)
 			}
 		}
 		return nil

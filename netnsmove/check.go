@@ -105,7 +105,10 @@ func (l *Lender) LinkStatus(_ context.Context, loan Loan) (LinkStatus, error) {
 	}
 	defer pod.close()
 	link, found := r.Link.in(pod, r.Link.PodIndex)
-	if !found {
+	if found { // again, with its counters
+		link, err = pod.nl.GetLink(rtnl.LinkHeader(link.Index, 0, 0))
+	}
+	if !found || err != nil {
 		return LinkStatus{}, absent
 	}
 	s := LinkStatus{Name: link.Name, Up: link.Up(), Carrier: link.Carrier()}

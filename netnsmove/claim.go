@@ -18,6 +18,7 @@ type job struct {
 	req      Request
 	settings settings
 	pod      *place // nil for a reservation
+	turn     *turn
 
 	// These are set by inspect.
 	device   nic.Device
@@ -36,7 +37,7 @@ func (l *Lender) newJob(req Request, intoPod bool) (*job, error) {
 	if err != nil {
 		return nil, err
 	}
-	j := &job{call: c, req: req, settings: s}
+	j := &job{call: c, req: req, settings: s, turn: newTurns(1, func() {})[0]}
 	if intoPod {
 		if j.pod, err = c.openPod(req.Netns); err != nil {
 			c.end()
@@ -64,10 +65,14 @@ func (j *job) reserver() Owner {
 func (j *job) claim(ctx context.Context) (unlock, unlockShared func(), _ error) {
 	expired, cancel := context.WithCancel(ctx)
 	cancel()
-	for ctx.Err() == nil {
-		unlockShared, err := j.store.LockShared(ctx)
+	for early := j.turn.before != nil; ctx.Err() == nil; early = false {
+		unlockShared, err := j.turn.shared.lock(ctx, j.store)
 		if err != nil {
 			return nil, nil, err
+		}
+		if j.records = nil; early {
+			j.prefetch()
+			j.turn.await(left)
 		}
 		obstacle, err := j.inspect(ctx)
 		if err == nil && obstacle == "" {
@@ -81,6 +86,7 @@ func (j *job) claim(ctx context.Context) (unlock, unlockShared func(), _ error) 
 			}
 		}
 		unlockShared()
+		j.home.ip.Prefetch("") // a repair would outdate it
 		if err == nil && obstacle != "" {
 			_, err = j.settle(ctx, obstacle, nil)
 		}
@@ -89,6 +95,19 @@ func (j *job) claim(ctx context.Context) (unlock, unlockShared func(), _ error) 
 		}
 	}
 	return nil, nil, ctx.Err()
+}
+
+// prefetch reads what can be read while the NIC before this one moves. The caller
+// holds the shared lock, so no loan is made or restored until the job's turn.
+func (j *job) prefetch() {
+	if j.records, _ = j.Lender.records(); j.req.Child != nil { // inspect reports an error
+		return
+	}
+	name := j.req.Device.Name
+	if i := slices.IndexFunc(j.records, func(r *record) bool { return j.req.Device.Matches(r.Device) }); i >= 0 {
+		name = j.records[i].Device.Name // a reservation knows it, whatever the selector
+	}
+	j.home.ip.Prefetch(name)
 }
 
 // unchanged reports whether the job's record is still as inspect saw it.
@@ -108,7 +127,9 @@ func (j *job) inspect(ctx context.Context) (obstacle string, err error) {
 		wg         sync.WaitGroup
 		recordsErr error
 	)
-	wg.Go(func() { j.records, recordsErr = j.Lender.records() })
+	if j.records == nil {
+		wg.Go(func() { j.records, recordsErr = j.Lender.records() })
+	}
 	j.device, err = nic.Find(ctx, j.req.Device, j.nicOptions(j.home))
 	if wg.Wait(); recordsErr != nil {
 		return "", recordsErr

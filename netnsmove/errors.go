@@ -76,6 +76,17 @@ func (e *BusyError) Error() string {
 // Is matches ErrBusy.
 func (e *BusyError) Is(target error) bool { return target == ErrBusy }
 
+// RequestError says which of LendAll's requests failed.
+type RequestError struct {
+	Index int
+	Err   error
+}
+
+func (e *RequestError) Error() string { return e.Err.Error() }
+
+// Unwrap returns what Lend would have.
+func (e *RequestError) Unwrap() error { return e.Err }
+
 // syntaxError is an invalid document, as opposed to an invalid field.
 type syntaxError struct{ error }
 

@@ -332,6 +332,7 @@ func TestRaces(t *testing.T) {
 
 func TestNothingLeaks(t *testing.T) {
 	n := newNode(t)
+	n.NIC("nic1", "198.51.100.10/24", "")
 	n.ManyRoutes(manyRoutes)
 	n.giveBack(n.lend(n.request("nic0")).Owner) // the runtime opens its poller once
 	netlab.CheckLeaks(t)
@@ -342,6 +343,8 @@ func TestNothingLeaks(t *testing.T) {
 	for range 5 {
 		_, err := n.Lend(t.Context(), bad)
 		expectError(t, err, nil)
+		_, err = n.LendAll(t.Context(), []netnsmove.Request{n.request("nic1"), bad})
+		expectError(t, err, nil, "hop_limit")
 		loan := n.lend(req)
 		_, statusErr := n.LinkStatus(t.Context(), loan)
 		_, reconcileErr := n.Reconcile(t.Context(), nil)

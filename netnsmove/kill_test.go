@@ -26,15 +26,20 @@ func TestKillAtEveryStep(t *testing.T) {
 		child, large bool
 	}{
 		"lend": {verb: "lend"}, "return": {verb: "return"}, "lend among many routes": {verb: "lend", large: true},
+		"lend two":     {verb: "lend-all"},
 		"lend a child": {verb: "lend", child: true}, "return a child": {verb: "return", child: true}, "reserve a child": {verb: "reserve", child: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			n := newNode(t)
-			if c.large {
+			switch {
+			case c.large:
 				n.ManyRoutes(manyRoutes)
 				n.configure(foundLate)
-			} else {
+			case c.verb == "lend-all":
+				n.NIC("nic1", "192.0.2.20/24", "")
+				n.configure("route add 198.18.0.0/24 src 192.0.2.20 nexthop via 192.0.2.1 dev nic0 nexthop via 192.0.2.1 dev nic1")
+			default:
 				n.configure(intricate)
 			}
 			restored, pod := n.remember(), oracle.Remember(t, n.pod.Path)
@@ -65,6 +70,7 @@ func TestKillAtEveryStep(t *testing.T) {
 				default:
 					n.giveBack(req.Owner)
 				}
+				n.giveBack(n.request("nic1").Owner)
 				restored()
 				pod.Expect(t)
 				if !result.Killed {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -164,6 +163,7 @@ func (j *job) draft(ctx context.Context, dryRun bool) (*record, *plan, error) {
 		host.Detached = true
 		r.state, r.Link = host, identify(link, j.device)
 	}
+	j.turn.await(arrived)
 	p, err := j.planPod(host, name)
 	if err != nil {
 		return nil, nil, err
@@ -187,7 +187,6 @@ func (j *job) lend(ctx context.Context) (*record, error) {
 		return nil, err
 	}
 	defer unlock()
-	unlockShared = sync.OnceFunc(unlockShared)
 	defer unlockShared()
 	if j.repeated {
 		return j.previous, nil
@@ -207,26 +206,36 @@ func (j *job) lend(ctx context.Context) (*record, error) {
 		err = j.completeCapture(r, j.write)
 	}
 	unlockShared()
+	j.turn.pass(err)
 	if err == nil && p != nil {
 		err = j.bringOnline(ctx, r)
 	}
 	if err == nil {
+		j.turn.yield()
 		r.enter(PhaseLent)
 		err = j.write(r)
 	}
 	if err != nil {
-		if undoErr := j.giveBack(context.WithoutCancel(ctx), r); undoErr != nil {
-			err = fmt.Errorf("%w; and while undoing the loan: %s", err, undoErr.Error())
-		}
-		return nil, err
+		return nil, withUndoError(err, j.giveBack(context.WithoutCancel(ctx), r))
 	}
 	return r, nil
+}
+
+// withUndoError adds undoErr as text, so that the result matches the cause alone.
+func withUndoError(err, undoErr error) error {
+	if undoErr == nil {
+		return err
+	}
+	return fmt.Errorf("%w; and while undoing the loan: %s", err, undoErr.Error())
 }
 
 func (j *job) moveIn(r *record, p *plan) error {
 	link, err := j.deliver(r, p.state.Link)
 	if err != nil {
 		return err
+	}
+	if r.state == nil || !r.state.Partial {
+		j.turn.reach(left)
 	}
 	r.Link.PodIndex = link.Index
 	if r.Child != nil {
@@ -270,6 +279,9 @@ func (j *job) deliver(r *record, as ipstate.Link) (rtnl.Link, error) {
 	}
 	if err := j.moveRDMAIn(r); err != nil {
 		return link, err
+	}
+	if !r.state.Partial { // or else its record has yet to change
+		j.turn.reach(moving)
 	}
 	return move(j.home, link, j.pod, as, 0, r.Link.Tag)
 }

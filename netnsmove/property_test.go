@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/niclend/niclend/internal/testutil/netlab"
+	"github.com/niclend/niclend/netnsmove"
 )
 
 var (
@@ -109,8 +110,8 @@ func TestRandomStates(t *testing.T) {
 				t.Fatalf("the kernel took only %d commands", taken)
 			}
 			restored := n.remember()
-			// NICs go out and come back in any order, each to a pod of its own.
-			out := map[string]bool{}
+			// NICs go out and come back in any order, each to a pod of its own or some together.
+			out, together := map[string]bool{}, seed%3 == 2
 			for i := 0; i < 8 || len(out) > 0; i++ {
 				name := nics[d.IntN(len(nics))]
 				req := n.request(name)
@@ -119,11 +120,21 @@ func TestRandomStates(t *testing.T) {
 					n.giveBack(req.Owner)
 					delete(out, name)
 				} else if i < 8 {
-					t.Log("lend", name)
-					pod := n.Pod()
-					req.Netns, req.AllowProtected, out[name] = pod.Path, true, true
-					n.lend(req)
-					d.run(t, pod, 6, meddling, req.Config.Name)
+					requests, pod := []netnsmove.Request{req}, n.Pod()
+					for _, other := range nics {
+						if together && other != name && !out[other] && d.IntN(2) == 0 {
+							requests = append(requests, n.request(other))
+						}
+					}
+					for i := range requests {
+						t.Log("lend", requests[i].Device.Name)
+						requests[i].Netns, requests[i].AllowProtected, out[requests[i].Device.Name] = pod.Path, true, true
+						if len(requests) > 1 {
+							requests[i].Config.Name = fmt.Sprint("pod", i) // net1 may come as an altname
+						}
+					}
+					n.lendAll(requests...)
+					d.run(t, pod, 6, meddling, requests[0].Config.Name)
 				}
 			}
 			restored()

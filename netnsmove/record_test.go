@@ -59,7 +59,9 @@ func TestReleasedRecords(t *testing.T) {
 		loan, path := n.lend(req), n.recordPath("nic0")
 		if *saveRecord != "" {
 			data, _ := os.ReadFile(path)
-			must(t, os.WriteFile(file, data, 0o644))
+			var indented bytes.Buffer
+			must(t, json.Indent(&indented, data, "", "\t"))
+			must(t, os.WriteFile(file, indented.Bytes(), 0o644))
 		}
 		old, fresh := readObject(t, file), readObject(t, path)
 		old["bootID"] = fresh["bootID"]
@@ -98,7 +100,7 @@ func TestReleasedRecords(t *testing.T) {
 func TestUnreadableRecordAffectsOneNIC(t *testing.T) {
 	for want, spoil := range map[error]func([]byte) []byte{
 		ipstate.ErrDamaged:     func(b []byte) []byte { return b[:len(b)/2] },
-		ipstate.ErrNewerFormat: func(b []byte) []byte { return bytes.Replace(b, []byte(`"version": 1`), []byte(`"version": 99`), 1) },
+		ipstate.ErrNewerFormat: func(b []byte) []byte { return bytes.Replace(b, []byte(`"version":1`), []byte(`"version":99`), 1) },
 	} {
 		n := newNode(t)
 		n.NIC("nic1", "198.51.100.10/24", "")
@@ -137,7 +139,7 @@ func TestEarlierBootIsNotReplayed(t *testing.T) {
 	n.giveBack(loan.Owner)
 	n.Host.IP(t, "addr flush dev nic0; addr add 198.51.100.10/24 dev nic0")
 	restored := n.remember()
-	must(t, os.WriteFile(path, bytes.Replace(data, []byte(`"bootID": "`), []byte(`"bootID": "x`), 1), 0o600))
+	must(t, os.WriteFile(path, bytes.Replace(data, []byte(`"bootID":"`), []byte(`"bootID":"x`), 1), 0o600))
 	n.giveBack(loan.Owner)
 	_, err = n.Reconcile(t.Context(), nil)
 	must(t, err)

@@ -109,18 +109,9 @@ func (d *Driver) fill(ctx context.Context, box sandbox, claims, pending []*recor
 		}
 		d.pins.follow(r.UID)
 	}
-	loans := make([][]netnsmove.Loan, len(pending))
-	for i, r := range pending {
-		for _, n := range r.NICs {
-			request := d.request(r, n)
-			request.Reservation, request.Owner.ID = request.Owner, box.ID
-			request.Netns, request.Config.Name = box.Netns, n.Interface.Name
-			loan, err := d.lender.Load().Lend(ctx, request)
-			if err != nil {
-				return fmt.Errorf("claim %s, request %s: lend %s as %s: %w", r, n.Request, n.Name, n.Interface.Name, err)
-			}
-			loans[i] = append(loans[i], loan)
-		}
+	loans, err := d.lend(ctx, box, pending)
+	if err != nil {
+		return err
 	}
 	for i, r := range pending {
 		if err := d.openGate(r, loans[i], fileName(r, claims)); err != nil {
@@ -131,6 +122,32 @@ func (d *Driver) fill(ctx context.Context, box sandbox, claims, pending []*recor
 		d.announce(r, loans[i])
 	}
 	return nil
+}
+
+// lend lends the claims' NICs, and returns the loans of each claim.
+func (d *Driver) lend(ctx context.Context, box sandbox, claims []*record) (loans [][]netnsmove.Loan, _ error) {
+	var requests []netnsmove.Request
+	var about []string
+	for _, r := range claims {
+		for _, n := range r.NICs {
+			request := d.request(r, n)
+			request.Reservation, request.Owner.ID = request.Owner, box.ID
+			request.Netns, request.Config.Name = box.Netns, n.Interface.Name
+			requests = append(requests, request)
+			about = append(about, fmt.Sprintf("claim %s, request %s: lend %s as %s", r, n.Request, n.Name, n.Interface.Name))
+		}
+	}
+	all, err := d.lender.Load().LendAll(ctx, requests)
+	if failed := (*netnsmove.RequestError)(nil); errors.As(err, &failed) {
+		err = fmt.Errorf("%s: %w", about[failed.Index], err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	for _, r := range claims {
+		loans, all = append(loans, all[:len(r.NICs)]), all[len(r.NICs):]
+	}
+	return loans, nil
 }
 
 func interfacesIn(netns string) (names []string, err error) {

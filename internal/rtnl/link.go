@@ -88,14 +88,19 @@ func parseLink(m []byte) (Link, bool) {
 	return l, true
 }
 
+// linkQuery asks for a link without its counters, which are slow to gather.
+func linkQuery(index int) Attrs {
+	return LinkHeader(index, 0, 0).PutU32(unix.IFLA_EXT_MASK, FilterSkipStats)
+}
+
 // Links lists the namespace's links.
 func (c *Conn) Links() ([]Link, error) {
 	// With a mask the kernel sizes its packets for the largest link.
-	return Dump(c, unix.RTM_GETLINK, LinkHeader(0, 0, 0).PutU32(unix.IFLA_EXT_MASK, FilterSkipStats), parseLink)
+	return Dump(c, unix.RTM_GETLINK, linkQuery(0), parseLink)
 }
 
 // LinkByIndex returns one link. The error matches unix.ENODEV if there is none.
-func (c *Conn) LinkByIndex(index int) (Link, error) { return c.GetLink(LinkHeader(index, 0, 0)) }
+func (c *Conn) LinkByIndex(index int) (Link, error) { return c.GetLink(linkQuery(index)) }
 
 // LinkByName is like LinkByIndex for a name or an altname.
 func (c *Conn) LinkByName(name string) (Link, error) {
@@ -104,9 +109,19 @@ func (c *Conn) LinkByName(name string) (Link, error) {
 	case name == "" || len(name) >= altNameSize:
 		return Link{}, unix.ENODEV
 	case len(name) >= unix.IFNAMSIZ:
-		return c.GetLink(LinkHeader(0, 0, 0).PutString(unix.IFLA_ALT_IFNAME, name))
+		return c.GetLink(linkQuery(0).PutString(unix.IFLA_ALT_IFNAME, name))
 	}
-	return c.GetLink(LinkHeader(0, 0, 0).PutString(unix.IFLA_IFNAME, name))
+	return c.GetLink(linkQuery(0).PutString(unix.IFLA_IFNAME, name))
+}
+
+// LinkName returns a link's name, or "" if there is no such link. An ioctl, which
+// any socket takes, gives it in a tenth of the time of the link's message.
+func (c *Conn) LinkName(index int) string {
+	var request unix.Ifreq
+	if request.SetUint32(uint32(index)); unix.IoctlIfreq(c.fd, unix.SIOCGIFNAME, &request) != nil {
+		return ""
+	}
+	return request.Name()
 }
 
 // GetLink returns the link that request selects.

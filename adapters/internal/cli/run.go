@@ -90,13 +90,14 @@ func (a *app) runWith(ctx context.Context, requests []netnsmove.Request, child *
 		return err
 	}
 	defer ns.Close()
-	err = setLoopbackUp(ns)
-	var owners []netnsmove.Owner
-	for i := 0; i < len(requests) && err == nil; i++ {
+	if err := setLoopbackUp(ns); err != nil {
+		return err
+	}
+	for i := range requests {
 		requests[i].Netns = ns.Path()
-		owners = append(owners, requests[i].Owner)
-		var loan netnsmove.Loan
-		loan, err = a.lender.Lend(lendCtx, requests[i])
+	}
+	loans, err := a.lender.LendAll(lendCtx, requests)
+	for _, loan := range loans {
 		for _, warning := range loan.Warnings {
 			fmt.Fprintf(a.stderr, "niclend: %s: %s\n", nameOf(loan), warning)
 		}
@@ -108,8 +109,8 @@ func (a *app) runWith(ctx context.Context, requests []netnsmove.Request, child *
 	if err == nil {
 		status = wait(child, signals)
 	}
-	for _, owner := range slices.Backward(owners) {
-		err = errors.Join(err, a.lender.Return(context.WithoutCancel(ctx), owner))
+	for _, request := range slices.Backward(requests) {
+		err = errors.Join(err, a.lender.Return(context.WithoutCancel(ctx), request.Owner))
 	}
 	if err == nil && status != 0 {
 		return statusError(status)

@@ -22,6 +22,10 @@ func main() {
 	switch ctx := context.Background(); os.Args[1] {
 	case "lend":
 		_, err = lender.Lend(ctx, req)
+	case "lend-all": // nic1 first
+		first := req
+		first.Device.Name, first.Owner.Slot, first.Config = "nic1", "net2", netnsmove.Config{Name: "net2"}
+		_, err = lender.LendAll(ctx, []netnsmove.Request{first, req})
 	case "reserve":
 		_, err = lender.Reserve(ctx, req)
 	default:

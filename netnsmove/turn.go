@@ -1,0 +1,105 @@
+package netnsmove
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/niclend/niclend/ipstate"
+)
+
+// A stage is how far a job has come.
+type stage int
+
+const (
+	// moving: the kernel is about to move the link. It mostly sleeps for that, so
+	// the jobs before and after do meanwhile what needs no netlink.
+	moving stage = iota
+	// left: the host is as the loan leaves it, so the next NIC can be captured.
+	left
+	// arrived: so is the pod, so the next NIC can be planned.
+	arrived
+	stages
+)
+
+// turn is a job's place among those of one call. A move that follows another within
+// a timer tick shares its RCU grace period, so little may be left to do between two.
+type turn struct {
+	before, after *turn
+	shared        *sharedLock
+	abort         func() // ends the other jobs
+	next          stage
+	reached       [stages]chan struct{}
+}
+
+func newTurns(count int, abort func()) []*turn {
+	turns, shared := make([]*turn, count), &sharedLock{}
+	for i := range turns {
+		t := &turn{shared: shared, abort: abort}
+		for s := range stages {
+			t.reached[s] = make(chan struct{})
+		}
+		if turns[i] = t; i > 0 {
+			t.before, turns[i-1].after = turns[i-1], t
+		}
+	}
+	return turns
+}
+
+// reach reports a stage and those before it. Only the job's own goroutine calls it.
+func (t *turn) reach(s stage) {
+	for ; t.next <= s; t.next++ {
+		close(t.reached[t.next])
+	}
+}
+
+// await waits for the job before to reach a stage.
+func (t *turn) await(s stage) {
+	if t.before != nil {
+		<-t.before.reached[s]
+	}
+}
+
+// pass lets the next job go on, or with an error has it stop.
+func (t *turn) pass(err error) {
+	if err != nil {
+		t.abort()
+	}
+	t.await(arrived)
+	t.reach(arrived)
+}
+
+// yield lets the next job get to its move. The wait is short, as that job may need this one's NIC.
+func (t *turn) yield() {
+	if t.after != nil {
+		select {
+		case <-t.after.reached[moving]:
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
+}
+
+// sharedLock is the store's shared lock, which the jobs of one call hold together.
+type sharedLock struct {
+	mu      sync.Mutex
+	holders int
+	release func()
+}
+
+func (s *sharedLock) lock(ctx context.Context, store *ipstate.Store) (unlock func(), err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.holders == 0 {
+		if s.release, err = store.LockShared(ctx); err != nil {
+			return nil, err
+		}
+	}
+	s.holders++
+	return sync.OnceFunc(func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.holders--; s.holders == 0 {
+			s.release()
+		}
+	}), nil
+}
