@@ -11,35 +11,14 @@ import (
 
 var errPartial = errors.New("the state is partial: call Complete first")
 
-// CaptureAhead is Capture for a link that is about to leave. On a host with many
-// routes, reading them takes longer than a move, so it may return a state that
-// is Partial and go on reading. Store the state, call Detach, move the link, and
-// call Complete. No other link may be captured in between: the routes that it
-// shares with this one would not be right.
-func (n *Namespace) CaptureAhead(link string) (*State, error) {
-	n.dropSweep()
-	s, err := n.scopeOf(link)
-	if err != nil {
-		return nil, err
-	}
-	s.mayGoAhead = true
-	state, err := s.capture()
-	if err != nil {
-		n.dropSweep()
-		return nil, err
-	}
-	state.Partial, n.sweepFor = n.sweep != nil, state
-	return state, nil
-}
-
 func (n *Namespace) dropSweep() {
 	n.sweep.stop()
 	n.sweep, n.sweepFor = nil, nil
 }
 
-// Complete adds what a Partial state lacks, and does the rest of Detach's work.
-// If it adds anything, it first calls save to store the state. Store it
-// afterwards too. For any other state it does nothing.
+// Complete adds what a Partial state lacks and, if the state is Detached, does the
+// rest of Detach's work. Before it changes a route it calls save, unless that is
+// nil, to store the state. Store it afterwards too. For any other state it does nothing.
 //
 // It works wherever the link is, and in any process. After a crash, call it
 // before Restore, and also if the link will never be restored. If only Detach's
@@ -77,12 +56,15 @@ func (n *Namespace) complete(state *State, save func() error) error {
 			return err
 		}
 	}
-	if state.takeLate(s.decodeFound(found), leaving) && save != nil {
+	// After a crash other links may have left, and save is the time to Inherit from them.
+	if changed := state.takeLate(s.decodeFound(found), leaving); save != nil && (changed || resumed) {
 		if err := save(); err != nil {
 			return err
 		}
 	}
-	err = s.detachRoutes(state, slices.DeleteFunc(inMainIPv4(state.Routes), func(r Route) bool { return hasAddress(stayed.Addresses, r.Source) }))
+	if state.Detached {
+		err = s.detachRoutes(state, slices.DeleteFunc(inMainIPv4(state.Routes), func(r Route) bool { return hasAddress(stayed.Addresses, r.Source) }))
+	}
 	for _, r := range s.holding(state) {
 		if err := s.changeRoute(unix.RTM_DELROUTE, 0, r); err != nil && !errors.Is(err, unix.ESRCH) {
 			return wrap("delete route", r, err)

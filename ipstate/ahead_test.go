@@ -1,6 +1,8 @@
 package ipstate_test
 
 import (
+	"errors"
+	"io/fs"
 	"strings"
 	"testing"
 
@@ -22,24 +24,25 @@ func TestCaptureAhead(t *testing.T) {
 		script  string
 		partial bool
 	}{
-		"plain":                   {"", true},
-		"ahead of an equal":       {"route add 192.0.0.0/24 via 192.0.2.1; route append 192.0.0.0/24 via 203.0.113.1", true},
-		"partly covered":          {"route add 198.19.2.0/24 via 192.0.2.1; route add 198.19.2.0/25 via 203.0.113.1", true},
-		"a default in its table":  {"route add default via 192.0.2.1 table 9; route add 198.19.2.0/24 via 203.0.113.1 src 192.0.2.10 table 9", true},
-		"behind an equal":         {"route add 198.19.2.0/24 via 203.0.113.1; route append 198.19.2.0/24 via 192.0.2.1", false},
-		"behind a better metric":  {"route add 198.19.2.0/24 via 203.0.113.1; route add 198.19.2.0/24 via 192.0.2.1 metric 5", false},
-		"hidden by a rule":        {"route add 192.0.2.0/24 via 203.0.113.1 table 9; rule add to 192.0.2.0/24 table 9", false},
-		"multipath":               {"route add 198.19.2.0/24 nexthop via 203.0.113.1 nexthop via 192.0.2.1", false},
-		"a default route":         {"route add default via 192.0.2.1 metric 9", false},
-		"a nexthop object":        {"nexthop add id 7 via 192.0.2.1 dev nic0", false},
-		"dead routes passed over": {"sysctl ipv4/conf/mgmt0/ignore_routes_with_linkdown=1", false},
+		"plain":                      {"", true},
+		"ahead of an equal":          {"route add 192.0.0.0/24 via 192.0.2.1; route append 192.0.0.0/24 via 203.0.113.1", true},
+		"partly covered":             {"route add 198.19.2.0/24 via 192.0.2.1; route add 198.19.2.0/25 via 203.0.113.1", true},
+		"a default in its table":     {"route add default via 192.0.2.1 table 9; route add 198.19.2.0/24 via 203.0.113.1 src 192.0.2.10 table 9", true},
+		"a table after the main one": {"rule add table 511 pref 9; route add 198.19.2.0/24 via 203.0.113.1 src 192.0.2.10 table 511", true},
+		"behind an equal":            {"route add 198.19.2.0/24 via 203.0.113.1; route append 198.19.2.0/24 via 192.0.2.1", false},
+		"behind a better metric":     {"route add 198.19.2.0/24 via 203.0.113.1; route add 198.19.2.0/24 via 192.0.2.1 metric 5", false},
+		"hidden by a rule":           {"route add 192.0.2.0/24 via 203.0.113.1 table 9; rule add to 192.0.2.0/24 table 9", false},
+		"multipath":                  {"route add 198.19.2.0/24 nexthop via 203.0.113.1 nexthop via 192.0.2.1", false},
+		"a default route":            {"route add default via 192.0.2.1 metric 9", false},
+		"a nexthop object":           {"nexthop add id 7 via 192.0.2.1 dev nic0", false},
+		"dead routes passed over":    {"sysctl ipv4/conf/mgmt0/ignore_routes_with_linkdown=1", false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			host, ns := newLargeHost(t, borrower+c.script)
 			before, whole, away := oracle.Remember(t, host.Path), capture(t, ns), netlab.NewNS(t)
 			for _, crash := range []bool{false, true} {
-				state, err := ns.CaptureAhead("nic0")
+				state, err := ns.CaptureWith("nic0", ipstate.CaptureOptions{Ahead: true})
 				must(t, err)
 				if state.Partial != c.partial {
 					t.Errorf("partial is %v", state.Partial)
@@ -66,12 +69,34 @@ func TestCaptureAhead(t *testing.T) {
 	}
 }
 
-func TestPartialStateIsNotRestored(t *testing.T) {
-	_, ns := newLargeHost(t, "")
-	state, err := ns.CaptureAhead("nic0")
+func TestPartialStateOfALinkThatStays(t *testing.T) {
+	host, ns := newLargeHost(t, "route add 198.19.1.0/24 via 203.0.113.1 src 192.0.2.10")
+	before := oracle.Remember(t, host.Path)
+	state, err := ns.CaptureWith("nic0", ipstate.CaptureOptions{Ahead: true})
 	must(t, err)
 	if _, err := ns.Restore("nic0", state); err == nil || !strings.Contains(err.Error(), "Complete") {
 		t.Errorf("got %v", err)
+	}
+	must(t, ns.Complete(state, nil))
+	before.Expect(t)
+}
+
+func TestPrefetch(t *testing.T) {
+	_, ns := newHost(t, "sysctl ipv4/conf/nic0/arp_filter=1; maddr add 01:00:5e:00:01:01 dev nic0")
+	want := capture(t, ns)
+	for _, link := range []string{"nic0", "mgmt0"} { // another link's is passed over
+		early, err := ns.Prefetch(link)
+		must(t, err)
+		got, err := ns.CaptureWith("nic0", ipstate.CaptureOptions{Prefetched: early})
+		must(t, err)
+		if diff := ipstate.Diff(want, got); len(diff) > 0 {
+			t.Errorf("with %s prefetched: %v", link, diff)
+		}
+	}
+	for _, link := range []string{"", "nic9", "../conf/nic0"} {
+		if _, err := ns.Prefetch(link); !errors.Is(err, fs.ErrNotExist) {
+			t.Errorf("prefetching %q: %v", link, err)
+		}
 	}
 }
 

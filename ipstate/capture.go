@@ -11,19 +11,47 @@ import (
 // changes nothing. Do it before the link goes down, which drops its routes.
 // The error matches syscall.ENODEV if there is no such link.
 func (n *Namespace) Capture(link string) (*State, error) {
+	return n.CaptureWith(link, CaptureOptions{})
+}
+
+// CaptureOptions take work out of the time before a move.
+type CaptureOptions struct {
+	// Ahead is for a link that is about to leave. On a host with many routes, reading
+	// them takes longer than a move, so the state may be Partial while the reading
+	// goes on. Store it, call Detach, move the link, and call Complete. Capture no
+	// other link in between: the routes that the two share would not be right.
+	Ahead bool
+	// Prefetched is taken for the present state if it is of this link.
+	Prefetched *Prefetched
+}
+
+// CaptureWith is Capture with options.
+func (n *Namespace) CaptureWith(link string, opts CaptureOptions) (*State, error) {
+	n.dropSweep()
 	s, err := n.scopeOf(link)
 	if err != nil {
 		return nil, err
 	}
-	return s.capture()
+	s.mayGoAhead = opts.Ahead
+	state, err := s.capture(opts.Prefetched)
+	if err != nil {
+		n.dropSweep()
+		return nil, err
+	}
+	if n.sweep != nil {
+		state.Partial, n.sweepFor = true, state
+	}
+	return state, nil
 }
 
-func (s *scope) capture() (state *State, err error) {
-	name := s.link.Name
-	if state = s.takePrefetched(); state != nil {
+func (s *scope) capture(early *Prefetched) (*State, error) {
+	var err error
+	name, state := s.link.Name, &State{}
+	if early != nil && early.state.Link.Name == name {
+		*state = early.state
+		state.Sysctls = maps.Clone(state.Sysctls)
 		err = s.captureParts(state)
 	} else {
-		state = &State{}
 		// The sysctls are a hundred files and need no netlink, so the larger half is read meanwhile.
 		var (
 			ipv6    map[string]string

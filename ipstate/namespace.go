@@ -3,7 +3,6 @@ package ipstate
 import (
 	"errors"
 	"fmt"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -19,12 +18,9 @@ type Namespace struct {
 	handle  *namespace.Handle
 	nl      *rtnl.Conn
 	ethtool *ethtool.Conn // opened at first use
-	// sweep goes on reading for the state that CaptureAhead last gave, if that is Partial.
+	// sweep goes on reading for the state that was last captured, if that is Partial.
 	sweep    *sweep
 	sweepFor *State
-	// prefetched is the part of a state that Prefetch has read.
-	prefetched   *State
-	prefetchedAt time.Time
 }
 
 // Open opens the network namespace at path, or the caller's if path is empty.

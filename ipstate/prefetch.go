@@ -2,30 +2,27 @@ package ipstate
 
 import (
 	"errors"
+	"fmt"
+	"io/fs"
 	"strings"
-	"time"
 )
 
-// Prefetch reads what procfs has on a link, which is half the work of a capture.
-// Unlike the rest it can be read while the kernel moves another link. The next
-// capture uses it if that is of this link and follows within a second, and so
-// misses a change made to a sysctl in between. An empty name drops what was read.
-func (n *Namespace) Prefetch(link string) {
-	if n.prefetched = nil; link == "" || strings.Contains(link, "/") {
-		return
-	}
-	// The capture meets any error again, and reports it.
-	state := &State{Link: Link{Name: link}}
-	if errors.Join(n.dialEthtool(), n.readProc(link, state, sysctlTrees()...)) == nil && len(state.Sysctls) > 0 {
-		n.prefetched, n.prefetchedAt = state, time.Now()
-	}
-}
+// Prefetched is a part of a link's state, for CaptureOptions.
+type Prefetched struct{ state State }
 
-// takePrefetched returns what Prefetch has read of the link, or nil.
-func (s *scope) takePrefetched() *State {
-	state := s.prefetched
-	if s.prefetched = nil; state == nil || state.Link.Name != s.link.Name || time.Since(s.prefetchedAt) > time.Second {
-		return nil
+// Prefetch reads what procfs has on a link, which is half the work of a capture.
+// Unlike the rest it can be read while the kernel moves another link. It takes no altname.
+func (n *Namespace) Prefetch(link string) (*Prefetched, error) {
+	p := &Prefetched{State{Link: Link{Name: link}}}
+	err := fs.ErrNotExist
+	if link != "" && !strings.Contains(link, "/") {
+		_ = n.dialEthtool() // the capture needs it too, and reports a failure
+		if err = n.readProc(link, &p.state, sysctlTrees()...); len(p.state.Sysctls) == 0 {
+			err = errors.Join(err, fs.ErrNotExist)
+		}
 	}
-	return state
+	if err != nil {
+		return nil, fmt.Errorf("link %s: %w", link, err)
+	}
+	return p, nil
 }

@@ -42,16 +42,14 @@ func (s *scope) everywhere(r routeScan) ([]foundRoute, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Nearly all tables have come before the main one. The link's own routes name the rest.
 	others := slices.DeleteFunc(before, foundRoute.inMain)
 	own, err := r.run(s.nl, 0, r.link, nil)
-	for _, f := range own {
-		if !f.inMain() && !slices.ContainsFunc(others, func(o foundRoute) bool { return o.table == f.table }) {
-			more, tableErr := r.run(s.nl, f.table, 0, nil)
-			others, err = append(others, more...), errors.Join(err, tableErr)
-		}
+	late, rulesErr := s.lateTables(own)
+	for _, table := range late {
+		more, tableErr := r.run(s.nl, table, 0, nil)
+		others, err = append(others, more...), errors.Join(err, tableErr)
 	}
-	if err != nil {
+	if err = errors.Join(err, rulesErr); err != nil {
 		w.stop()
 		return nil, err
 	}
@@ -63,6 +61,21 @@ func (s *scope) everywhere(r routeScan) ([]foundRoute, error) {
 	}
 	main, err := w.wait()
 	return append(main, others...), err
+}
+
+// lateTables returns the tables that a dump has after the main one, which goes by
+// the last byte of their number. Of those it knows the ones that are in use: a
+// rule leads to them, or they have one of the link's routes.
+func (s *scope) lateTables(own []foundRoute) (tables []uint32, _ error) {
+	rules, err := s.Rules()
+	for _, r := range rules {
+		tables = append(tables, r.Table)
+	}
+	for _, f := range own {
+		tables = append(tables, f.table)
+	}
+	slices.Sort(tables)
+	return slices.DeleteFunc(slices.Compact(tables), func(table uint32) bool { return uint8(table) <= unix.RT_TABLE_MAIN }), err
 }
 
 // sweep is a scan of IPv4's main table in the background.

@@ -43,7 +43,7 @@ type State struct {
 	// Detached says that Detach is called before the link leaves. If what other links
 	// kept of a route is gone by the restore, somebody has then removed it.
 	Detached bool `json:"detached,omitempty"`
-	// Partial says that other links' routes have yet to be read. See CaptureAhead.
+	// Partial says that other links' routes have yet to be read. See CaptureOptions.Ahead.
 	Partial bool `json:"partial,omitempty"`
 	// Uncaptured names what the link had that Restore cannot bring back.
 	Uncaptured []string `json:"uncaptured,omitempty"`

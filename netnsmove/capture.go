@@ -1,6 +1,7 @@
 package netnsmove
 
 import (
+	"context"
 	"slices"
 
 	"github.com/niclend/niclend/ipstate"
@@ -9,10 +10,8 @@ import (
 // capture reads the host's state of a NIC. For a loan, as against a dry run, it
 // may leave the rest to completeCapture, unless the NIC has state to inherit.
 func (j *job) capture(link string, dryRun bool) (*ipstate.State, error) {
-	if dryRun || slices.ContainsFunc(j.records, func(r *record) bool { return r.Entangled }) {
-		return j.home.ip.Capture(link)
-	}
-	return j.home.ip.CaptureAhead(link)
+	entangled := slices.ContainsFunc(j.records, func(r *record) bool { return r.Entangled })
+	return j.home.ip.CaptureWith(link, ipstate.CaptureOptions{Ahead: !dryRun && !entangled, Prefetched: j.prefetched})
 }
 
 // completeCapture finishes a partial state, and has write store it before any
@@ -45,6 +44,19 @@ func (c *call) completeCutShort(r *record) error {
 		return nil // a route that cannot do without the NIC is about to have it back
 	}
 	return err
+}
+
+// abandonCapture is completeCapture for a record that is about to be dropped.
+func (c *call) abandonCapture(ctx context.Context, r *record) error {
+	if r.state == nil || !r.state.Partial || r.HostNetnsID != c.home.id {
+		return nil
+	}
+	unlock, err := c.store.LockShared(ctx)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	return c.home.ip.Complete(r.state, nil)
 }
 
 func (r *record) warnOfUncaptured(items []string) {

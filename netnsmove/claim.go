@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/niclend/niclend/ipstate"
 	"github.com/niclend/niclend/nic"
 )
 
@@ -19,6 +20,9 @@ type job struct {
 	settings settings
 	pod      *place // nil for a reservation
 	turn     *turn
+
+	prefetched *ipstate.Prefetched
+	undoErr    error // why a loan that failed could not be undone
 
 	// These are set by inspect.
 	device   nic.Device
@@ -37,7 +41,7 @@ func (l *Lender) newJob(req Request, intoPod bool) (*job, error) {
 	if err != nil {
 		return nil, err
 	}
-	j := &job{call: c, req: req, settings: s, turn: newTurns(1, func() {})[0]}
+	j := &job{call: c, req: req, settings: s, turn: newTurns([]Request{req}, func(int) {})[0]}
 	if intoPod {
 		if j.pod, err = c.openPod(req.Netns); err != nil {
 			c.end()
@@ -70,7 +74,7 @@ func (j *job) claim(ctx context.Context) (unlock, unlockShared func(), _ error) 
 		if err != nil {
 			return nil, nil, err
 		}
-		if j.records = nil; early {
+		if j.records, j.prefetched = nil, nil; early {
 			j.prefetch()
 			j.turn.await(left)
 		}
@@ -86,7 +90,6 @@ func (j *job) claim(ctx context.Context) (unlock, unlockShared func(), _ error) 
 			}
 		}
 		unlockShared()
-		j.home.ip.Prefetch("") // a repair would outdate it
 		if err == nil && obstacle != "" {
 			_, err = j.settle(ctx, obstacle, nil)
 		}
@@ -107,7 +110,7 @@ func (j *job) prefetch() {
 	if i := slices.IndexFunc(j.records, func(r *record) bool { return j.req.Device.Matches(r.Device) }); i >= 0 {
 		name = j.records[i].Device.Name // a reservation knows it, whatever the selector
 	}
-	j.home.ip.Prefetch(name)
+	j.prefetched, _ = j.home.ip.Prefetch(name) // the capture can do without
 }
 
 // unchanged reports whether the job's record is still as inspect saw it.
@@ -150,6 +153,9 @@ func (j *job) inspect(ctx context.Context) (obstacle string, err error) {
 		// A NIC that moves excludes all loans of it, and a child only those that move it.
 		inTheWay := r.ID == j.id || r.ID == nicID || j.req.Child == nil && r.Child != nil && r.Device.ID == nicID
 		sameOwner := r.Owner == j.req.Owner && (r.Phase == PhaseLent || r.Phase == PhaseReserved)
+		if j.turn.leftOver(r) {
+			return r.ID, nil
+		}
 		if !inTheWay && !sameOwner {
 			continue
 		}

@@ -10,6 +10,16 @@ import (
 	"github.com/niclend/niclend/netnsmove"
 )
 
+// runKilled makes one call in the program testdata/once, and kills it when told to.
+func (n *node) runKilled(once, verb string, req netnsmove.Request, kill func(killer.Call) bool) killer.Result {
+	n.t.Helper()
+	stdin, err := json.Marshal(req)
+	must(n.t, err)
+	result, err := killer.Run(killer.Command{Path: once, Args: []string{verb, n.opts.StateDir}, Stdin: string(stdin), NetNS: n.Host.Path}, kill)
+	must(n.t, err)
+	return result
+}
+
 func TestKillAtEveryStep(t *testing.T) {
 	once := netlab.Build(t, "./testdata/once")
 	const intricate = `link set nic0 alias rail mtu 9000; link property add dev nic0 altname eth0; sysctl ipv4/conf/nic0/arp_filter=1
@@ -48,21 +58,21 @@ func TestKillAtEveryStep(t *testing.T) {
 			if c.child {
 				req.Child, req.Config.Addresses, req.Config.SourceRouting = &netnsmove.Child{Kind: "macvlan"}, []string{"192.0.2.21/24"}, "always"
 			}
-			stdin, err := json.Marshal(req)
-			must(t, err)
 			for step := 1; ; step++ {
 				if c.verb == "return" {
 					n.lend(req)
 				}
-				result, err := killer.Run(killer.Command{Path: once, Args: []string{c.verb, n.opts.StateDir}, Stdin: string(stdin), NetNS: n.Host.Path},
-					killer.Nth(step, killer.Changes))
-				must(t, err)
+				result := n.runKilled(once, c.verb, req, killer.Nth(step, killer.Changes))
 				t.Logf("step %d: %s", step, result.Call)
 				// Each way of repair takes its turn.
 				switch {
 				case step%3 == 1:
-					_, err = n.Reconcile(t.Context(), func(netnsmove.Loan) bool { return false })
+					_, err := n.Reconcile(t.Context(), func(netnsmove.Loan) bool { return false })
 					must(t, err)
+				case c.verb == "lend-all" && step%3 == 2:
+					n.lendAll(n.request("nic1"), req)
+					n.expectRoute(n.pod, "192.0.2.1", "", "net2") // as without the crash
+					n.giveBack(req.Owner)
 				case step%3 == 2 && c.verb != "reserve":
 					n.lend(req)
 					must(t, n.Check(t.Context(), req.Owner))

@@ -22,7 +22,10 @@ import (
 // An earlier loan of the NIC that was interrupted, or whose namespace is gone, is
 // returned first. Repeating a request gives the same loan.
 func (l *Lender) Lend(ctx context.Context, req Request) (Loan, error) {
-	return l.run(req, "lend", true, func(j *job) (*record, error) { return j.lend(ctx) })
+	return l.run(req, "lend", true, func(j *job) (*record, error) {
+		r, err := j.lend(ctx)
+		return r, withUndoError(err, j.undoErr)
+	})
 }
 
 // Plan returns the loan that Lend would make now, in PhaseLending, or the error
@@ -206,17 +209,26 @@ func (j *job) lend(ctx context.Context) (*record, error) {
 		err = j.completeCapture(r, j.write)
 	}
 	unlockShared()
-	j.turn.pass(err)
+	j.turn.pass(arrived, err)
 	if err == nil && p != nil {
 		err = j.bringOnline(ctx, r)
 	}
 	if err == nil {
 		j.turn.yield()
+		j.turn.await(recorded)
+		if j.turn.before != nil {
+			err = ctx.Err()
+		}
+	}
+	if err == nil {
 		r.enter(PhaseLent)
 		err = j.write(r)
 	}
 	if err != nil {
-		return nil, withUndoError(err, j.giveBack(context.WithoutCancel(ctx), r))
+		j.turn.abort()
+		j.turn.reach(recorded)
+		j.undoErr = j.giveBack(context.WithoutCancel(ctx), r)
+		return nil, err
 	}
 	return r, nil
 }

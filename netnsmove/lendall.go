@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 )
 
@@ -12,9 +11,10 @@ import (
 // but the rest of each loan overlaps the next: eight NICs that wait for carrier
 // wait once.
 //
-// The error is a *RequestError for the first request that failed. The loans that
+// The error is a *RequestError for the request that failed first. The loans that
 // the call made are then returned; those that it only repeated stay. A crash can
-// leave some of the loans standing, and the same call then makes the rest.
+// leave the first few standing, and the same call then makes the rest. Calls that
+// share an owner must not overlap, or one may return what the other has repeated.
 func (l *Lender) LendAll(ctx context.Context, requests []Request) ([]Loan, error) {
 	if err := checkAll(requests); err != nil {
 		return nil, err
@@ -22,35 +22,59 @@ func (l *Lender) LendAll(ctx context.Context, requests []Request) ([]Loan, error
 	jobs, abort := context.WithCancel(ctx)
 	defer abort()
 	var (
-		loans = make([]Loan, len(requests))
-		made  = make([]bool, len(requests))
-		errs  = make([]error, len(requests))
-		all   sync.WaitGroup
+		results = make([]result, len(requests))
+		failed  = -1
+		failing sync.Once
+		all     sync.WaitGroup
 	)
-	for i, t := range newTurns(len(requests), abort) {
+	for i, t := range newTurns(requests, func(i int) {
+		failing.Do(func() { failed = i })
+		abort()
+	}) {
 		t.await(moving)
-		all.Go(func() {
-			loans[i], errs[i] = l.run(requests[i], "lend", true, func(j *job) (*record, error) {
-				j.turn = t
-				r, err := j.lend(jobs)
-				made[i] = err == nil && !j.repeated
-				return r, err
-			})
-			t.pass(errs[i])
-		})
+		all.Go(func() { results[i] = l.lendInTurn(jobs, requests[i], t) })
 	}
-	all.Wait()
-	failed := slices.IndexFunc(errs, func(err error) bool { return err != nil && (ctx.Err() != nil || !errors.Is(err, context.Canceled)) })
-	if failed < 0 {
-		return loans, nil
+	if all.Wait(); failed >= 0 {
+		return nil, &RequestError{Index: failed, Err: withUndoError(results[failed].err, l.undo(context.WithoutCancel(ctx), results))}
 	}
-	err := errs[failed]
-	for i, req := range slices.Backward(requests) {
-		if made[i] {
-			err = withUndoError(err, l.Return(context.WithoutCancel(ctx), req.Owner))
+	loans := make([]Loan, len(results))
+	for i, r := range results {
+		loans[i] = r.loan
+	}
+	return loans, nil
+}
+
+// result is how one of LendAll's requests ended.
+type result struct {
+	loan         Loan
+	made         bool // by this call
+	err, undoErr error
+}
+
+func (l *Lender) lendInTurn(ctx context.Context, req Request, t *turn) (out result) {
+	out.loan, out.err = l.run(req, "lend", true, func(j *job) (*record, error) {
+		j.turn = t
+		r, err := j.lend(ctx)
+		out.made, out.undoErr = err == nil && !j.repeated, j.undoErr
+		return r, err
+	})
+	t.pass(arrived, out.err)
+	t.pass(recorded, nil)
+	return out
+}
+
+// undo returns the loans that were made, side by side as each may wait for
+// carrier. It also reports what the failed ones could not undo.
+func (l *Lender) undo(ctx context.Context, results []result) error {
+	errs := make([]error, len(results))
+	var all sync.WaitGroup
+	for i, r := range results {
+		if errs[i] = r.undoErr; r.made {
+			all.Go(func() { errs[i] = l.Return(ctx, r.loan.Owner) })
 		}
 	}
-	return nil, &RequestError{Index: failed, Err: err}
+	all.Wait()
+	return errors.Join(errs...)
 }
 
 // checkAll finds the bad requests that can be found before a NIC has moved.

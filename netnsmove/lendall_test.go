@@ -163,6 +163,21 @@ func TestLendAllWaitsForCarrierTogether(t *testing.T) {
 	must(t, <-done)
 }
 
+func TestLendAllReportsTheCauseAndWhatIsLeft(t *testing.T) {
+	t.Parallel()
+	n, requests := newRailNode(t)
+	n.impatient()
+	n.Switch.IP(t, "link set sw-nic0 down; link set sw-nic1 down")
+	requests[0].Config.WaitForCarrier, requests[1].Config.WaitForCarrier = "30s", "1s"
+	done := make(chan error)
+	go func() {
+		_, err := n.LendAll(t.Context(), requests)
+		done <- err
+	}()
+	netlab.Eventually(t, func() error { return n.Host.TryIP("link add nic0 type bridge") }) // it takes the name
+	expectFailedRequest(t, <-done, 1, netnsmove.ErrNoCarrier, "while undoing", "name nic0")
+}
+
 func TestLendAllRepairsBeforeItCaptures(t *testing.T) {
 	t.Parallel()
 	n, requests := newRailNode(t)

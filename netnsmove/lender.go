@@ -86,10 +86,8 @@ func (l *Lender) Forget(ctx context.Context, id string) error {
 	}
 	if c, err := l.begin(); err == nil {
 		defer c.end()
-		if r.HostNetnsID == c.home.id {
-			if err := c.home.ip.Complete(r.state, nil); err != nil {
-				c.log.Warn("the host's routes may still count on the NIC's addresses", "nic", id, "error", err)
-			}
+		if err := c.abandonCapture(ctx, r); err != nil {
+			c.log.Warn("the host's routes may still count on the NIC's addresses", "nic", id, "error", err)
 		}
 		if link, err := c.home.nl.LinkByName(r.Link.Tag); err == nil {
 			_ = c.home.nl.DeleteAltName(link.Index, r.Link.Tag) // it only looks untidy

@@ -1,7 +1,6 @@
 package netnsmove_test
 
 import (
-	"encoding/json"
 	"fmt"
 	"os"
 	"slices"
@@ -96,19 +95,17 @@ func TestRouteFoundLateStopsTheLoan(t *testing.T) {
 	restored()
 }
 
+func isMove() func(killer.Call) bool { return killer.Sends(unix.NETLINK_ROUTE, unix.RTM_SETLINK) }
+
 // killLend ends a loan of nic0 while its record lacks the routes of foundLate.
 func (n *node) killLend(once string, moved bool) {
 	n.t.Helper()
-	stdin, err := json.Marshal(n.request("nic0"))
-	must(n.t, err)
-	move, seen := killer.Sends(unix.NETLINK_ROUTE, unix.RTM_SETLINK, unix.RTM_NEWLINK), false
-	result, err := killer.Run(killer.Command{Path: once, Args: []string{"lend", n.opts.StateDir}, Stdin: string(stdin), NetNS: n.Host.Path},
-		func(c killer.Call) bool {
-			kill := seen || !moved && move(c)
-			seen = move(c)
-			return kill
-		})
-	must(n.t, err)
+	move, seen := isMove(), false
+	result := n.runKilled(once, "lend", n.request("nic0"), func(c killer.Call) bool {
+		kill := seen || !moved && move(c)
+		seen = move(c)
+		return kill
+	})
 	record, err := os.ReadFile(n.recordPath(n.loans()[0].ID))
 	if !result.Killed || n.pod.HasLink(n.t, "net1") != moved || !strings.Contains(string(record), `"partial"`) {
 		n.t.Fatalf("killed: %v, at %s, with the record %s (%v)", result.Killed, result.Call, record, err)
@@ -137,6 +134,21 @@ func TestAfterACrashWithRoutesUnread(t *testing.T) {
 		restored := n.remember()
 		n.killLend(once, false)
 		must(t, n.Forget(t.Context(), n.loans()[0].ID))
+		restored()
+	})
+	t.Run("its return is cut short too", func(t *testing.T) {
+		n := newNode(t)
+		n.NIC("nic1", "198.51.100.10/24", "")
+		n.ManyRoutes(manyRoutes)
+		n.configure("route add 198.19.1.0/24 via 198.51.100.1 src 192.0.2.10")
+		restored := n.remember()
+		n.killLend(once, true)
+		other := n.lend(n.request("nic1"))
+		if !n.runKilled(once, "return", n.request("nic0"), isMove()).Killed {
+			t.Fatal("the return was not killed")
+		}
+		n.giveBack(other.Owner)
+		n.giveBack(owner)
 		restored()
 	})
 	// The second NIC takes away routes that the first record has yet to read.

@@ -19,6 +19,8 @@ const (
 	left
 	// arrived: so is the pod, so the next NIC can be planned.
 	arrived
+	// recorded: the loan is made, or has failed. Those that stand after a crash are the first ones.
+	recorded
 	stages
 )
 
@@ -28,14 +30,16 @@ type turn struct {
 	before, after *turn
 	shared        *sharedLock
 	abort         func() // ends the other jobs
+	owner         Owner
 	next          stage
 	reached       [stages]chan struct{}
 }
 
-func newTurns(count int, abort func()) []*turn {
-	turns, shared := make([]*turn, count), &sharedLock{}
-	for i := range turns {
-		t := &turn{shared: shared, abort: abort}
+// newTurns lines requests up. abort is given the index of the one that failed.
+func newTurns(requests []Request, abort func(int)) []*turn {
+	turns, shared := make([]*turn, len(requests)), &sharedLock{}
+	for i, req := range requests {
+		t := &turn{shared: shared, abort: func() { abort(i) }, owner: req.Owner}
 		for s := range stages {
 			t.reached[s] = make(chan struct{})
 		}
@@ -44,6 +48,17 @@ func newTurns(count int, abort func()) []*turn {
 		}
 	}
 	return turns
+}
+
+// leftOver reports whether r is what a crash left of a later job's loan. That NIC
+// has to leave the pod first, or it would come before this one.
+func (t *turn) leftOver(r *record) bool {
+	for later := t.after; later != nil && r.Phase == PhaseLending; later = later.after {
+		if later.owner == r.Owner {
+			return true
+		}
+	}
+	return false
 }
 
 // reach reports a stage and those before it. Only the job's own goroutine calls it.
@@ -60,13 +75,13 @@ func (t *turn) await(s stage) {
 	}
 }
 
-// pass lets the next job go on, or with an error has it stop.
-func (t *turn) pass(err error) {
+// pass reaches a stage once the job before has. With an error it first has the others stop.
+func (t *turn) pass(s stage, err error) {
 	if err != nil {
 		t.abort()
 	}
-	t.await(arrived)
-	t.reach(arrived)
+	t.await(s)
+	t.reach(s)
 }
 
 // yield lets the next job get to its move. The wait is short, as that job may need this one's NIC.
