@@ -55,6 +55,8 @@ func TestRefusalsLeaveTheHostAlone(t *testing.T) {
 		"not a virtual":     {func(r *R) { r.Config.VF = &netnsmove.VF{Trust: new(true)} }, netnsmove.ErrInvalid},
 		"no carrier":        {func(r *R) { r.Config.WaitForCarrier = "30ms" }, netnsmove.ErrNoCarrier},
 		"routes[0].gateway": {func(r *R) { r.Config.Routes = []netnsmove.Route{{Destination: "198.18.0.0/16", Gateway: "198.19.0.1"}} }, netnsmove.ErrInvalid},
+		"routes[0].source":  {func(r *R) { r.Config.Routes = []netnsmove.Route{{Destination: "198.18.0.0/16", Source: "198.19.0.1"}} }, netnsmove.ErrInvalid},
+		`mtu "1000"`:        {func(r *R) { r.Config.MTU, r.Config.Addresses = 1000, []string{"2001:db8::2/64"} }, netnsmove.ErrInvalid},
 		"hop_limit":         {func(r *R) { r.Config.Sysctls = map[string]string{"ipv6.conf.hop_limit": "999"} }, nil},
 	} {
 		req := n.request("nic0")

@@ -17,6 +17,8 @@ import (
 // loanProtocol marks the rules that loans add, so that they are told from the pod's own.
 const loanProtocol = 110
 
+const leastIPv6MTU = 1280
+
 // plan is what a loan does in the pod.
 type plan struct {
 	state ipstate.State
@@ -49,17 +51,23 @@ func (j *job) planPod(host *ipstate.State, name string) (*plan, error) {
 		p.state.Neighbors = slices.Clone(host.Neighbors)
 	}
 	p.addConfigured(s)
+	var c checker
 	if slices.ContainsFunc(p.state.Addresses, func(a ipstate.Address) bool { return a.Prefix.Addr().Is6() }) ||
 		slices.ContainsFunc(p.state.Routes, func(r ipstate.Route) bool { return r.Destination.Addr().Is6() || r.Paths[0].Gateway.Is6() }) {
 		p.state.Sysctls["ipv6.conf.disable_ipv6"] = "0"
+		if mtu := p.state.Link.MTU; mtu < leastIPv6MTU {
+			c.fail("mtu", fmt.Sprint(mtu), fmt.Sprintf("the NIC has IPv6 addresses or routes, which need %d", leastIPv6MTU))
+		}
 	}
 	p.route(view, s.sourceRouting, loans)
 	maps.Copy(p.state.Sysctls, s.sysctls)
 	for i := range p.rules {
 		p.rules[i].Protocol = loanProtocol
 	}
-	var c checker
 	for i, r := range s.routes {
+		if r.Source.IsValid() && !p.owns(view, r.Source) {
+			c.fail(fmt.Sprintf("routes[%d].source", i), r.Source.String(), "is no address of the NIC or the pod")
+		}
 		if path := r.Paths[0]; !p.reaches(path) {
 			c.fail(fmt.Sprintf("routes[%d].gateway", i), path.Gateway.String(), "is in none of the NIC's subnets; add an address or a direct route, or set onLink")
 		}
@@ -70,6 +78,12 @@ func (j *job) planPod(host *ipstate.State, name string) (*plan, error) {
 		}
 	}
 	return p, c.err()
+}
+
+// owns reports whether the pod will have an address.
+func (p *plan) owns(v view, addr netip.Addr) bool {
+	return slices.ContainsFunc(p.state.Addresses, func(a ipstate.Address) bool { return a.Prefix.Addr() == addr }) ||
+		slices.ContainsFunc(v.routes, func(r ipstate.Route) bool { return r.Type == unix.RTN_LOCAL && r.Destination.Contains(addr) })
 }
 
 func (p *plan) reaches(path ipstate.Path) bool {

@@ -104,7 +104,7 @@ func (p *plan) route(v view, mode SourceRouting, loans []*record) {
 	for _, r := range p.rules {
 		v.tables[r.Table] = true
 	}
-	if _, ok := v.worstDefault(netip.PrefixFrom(netip.IPv6Unspecified(), 0)); ok && p.state.Link.MTU >= 1280 {
+	if _, ok := v.worstDefault(netip.PrefixFrom(netip.IPv6Unspecified(), 0)); ok && p.state.Link.MTU >= leastIPv6MTU {
 		p.state.Sysctls["ipv6.conf.accept_ra_defrtr"] = "0"
 	}
 	// A default route that the Config gives a metric is meant to compete.
