@@ -6,10 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/niclend/niclend/adapters/internal/kube"
@@ -58,12 +56,13 @@ func (d *Driver) attach(ctx context.Context, pod kube.Pod, box sandbox) error {
 	}()
 	claims := slices.DeleteFunc(d.claimsOf(pod.UID), func(r *record) bool { return !slices.Contains(uids, r.UID) })
 	slices.SortStableFunc(claims, func(a, b *record) int { return cmp.Compare(a.Alias, b.Alias) })
-	// Only these are undone on failure: running containers may depend on the others.
 	pending := slices.DeleteFunc(slices.Clone(claims), func(r *record) bool { return d.attached(r, box.ID) })
 	if len(pending) == 0 || ctx.Err() != nil {
 		return ctx.Err()
 	}
 
+	// Running containers keep what they have if a NIC that they lost cannot be lent again.
+	inUse := slices.DeleteFunc(slices.Clone(pending), func(r *record) bool { return !r.Filled || r.Sandbox != box })
 	start := time.Now()
 	err = d.fill(ctx, box, claims, pending)
 	d.metrics.Observe("attach", start, err)
@@ -80,7 +79,10 @@ func (d *Driver) attach(ctx context.Context, pod kube.Pod, box sandbox) error {
 		d.events.Warn(pod, "NICAttachFailed", err.Error())
 	}
 	for _, r := range pending {
-		if r.Sandbox.ID == "" || r.Sandbox == box {
+		switch kept := slices.Contains(inUse, r); {
+		case kept && ctx.Err() == nil:
+			err = errors.Join(err, d.report(r, state))
+		case !kept && (r.Sandbox.ID == "" || r.Sandbox == box):
 			err = errors.Join(err, d.detach(context.WithoutCancel(ctx), r, state))
 		}
 	}
@@ -150,46 +152,6 @@ func (d *Driver) lend(ctx context.Context, box sandbox, claims []*record) (loans
 	return loans, nil
 }
 
-func interfacesIn(netns string) (names []string, err error) {
-	ns, err := namespace.Open(netns)
-	if err != nil {
-		return nil, fmt.Errorf("the pod's network namespace, whose directory the driver must have mounted: %w", err)
-	}
-	defer ns.Close()
-	err = ns.Do(func() error {
-		links, err := net.Interfaces()
-		for _, link := range links {
-			names = append(names, link.Name)
-		}
-		return err
-	})
-	return names, err
-}
-
-// nameInterfaces gives each NIC that has no name yet its config's, or else the
-// first of net1, net2, ... that is free.
-func nameInterfaces(claims []*record, present []string) {
-	taken := slices.Clone(present)
-	for _, r := range claims {
-		for i := range r.NICs {
-			n := &r.NICs[i]
-			n.Interface.Name = cmp.Or(n.Interface.Name, strings.TrimSpace(n.Config.Name))
-			taken = append(taken, n.Interface.Name)
-		}
-	}
-	next := 0
-	for _, r := range claims {
-		for i := range r.NICs {
-			for n := &r.NICs[i]; n.Interface.Name == ""; {
-				next++
-				if name := fmt.Sprint("net", next); !slices.Contains(taken, name) {
-					n.Interface.Name = name
-				}
-			}
-		}
-	}
-}
-
 // announce tells the pod's author what the pod got, and what it did not.
 func (d *Driver) announce(r *record, loans []netnsmove.Loan) {
 	var lent, warnings []string
@@ -204,52 +166,4 @@ func (d *Driver) announce(r *record, loans []netnsmove.Loan) {
 		d.events.Warn(r.Pod, "NICWarning", strings.Join(warnings, "; "))
 	}
 	d.statuses.Add(r.UID)
-}
-
-// detach closes a claim's gate and brings its NICs home, where they stay
-// reserved. The caller holds the claim's lock.
-func (d *Driver) detach(ctx context.Context, r *record, state condition) error {
-	if err := d.gates.Close(r.UID); err != nil {
-		return err
-	}
-	if r.Sandbox.ID != "" {
-		var owners []netnsmove.Owner
-		for _, n := range r.NICs {
-			owners = append(owners, netnsmove.Owner{ID: r.Sandbox.ID, Slot: n.Name})
-		}
-		start := time.Now()
-		err := d.giveBack(ctx, owners)
-		d.metrics.Observe("detach", start, err)
-		if err != nil {
-			return err
-		}
-		d.log.Info("detached", "pod", r.Pod.String(), "sandbox", r.Sandbox.ID, "claim", r.Name, "took", time.Since(start))
-	}
-	r.Sandbox = sandbox{}
-	for i := range r.NICs {
-		r.NICs[i].Interface = netnsmove.Interface{}
-	}
-	r.setCondition(state)
-	defer d.statuses.Add(r.UID)
-	defer d.pins.follow(r.UID)
-	return d.store.put(r)
-}
-
-// giveBack returns loans side by side, as each may wait for carrier. What
-// cannot be finished now is left to reconciling, and must not hold up a teardown.
-func (d *Driver) giveBack(ctx context.Context, owners []netnsmove.Owner) error {
-	errs := make([]error, len(owners))
-	var returns sync.WaitGroup
-	for i, owner := range owners {
-		returns.Go(func() {
-			err := d.lender.Load().Return(ctx, owner)
-			if errors.Is(err, netnsmove.ErrUnfinished) {
-				d.log.Warn("a return is unfinished", "device", owner.Slot, "error", err)
-			} else if err != nil {
-				errs[i] = fmt.Errorf("return %s: %w", owner.Slot, err)
-			}
-		})
-	}
-	returns.Wait()
-	return errors.Join(errs...)
 }

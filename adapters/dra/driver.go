@@ -3,6 +3,7 @@ package dra
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -211,6 +212,8 @@ func (d *Driver) serveKubelet(ctx context.Context, group *errgroup.Group) error 
 		kubeletplugin.RollingUpdate(types.UID(d.opts.PodUID)),
 		kubeletplugin.RegistrarDirectoryPath(filepath.Join(d.opts.KubeletDir, "plugins_registry")),
 		kubeletplugin.PluginDataDirectoryPath(dataDir),
+		// The default has the whole UID, which leaves a socket's path no room for a long driver name.
+		kubeletplugin.PluginSocket(fmt.Sprintf("dra-%.4x.sock", sha256.Sum256([]byte(d.opts.PodUID)))),
 		kubeletplugin.Serialize(false), // each claim has a lock, which the NRI hooks take too
 		kubeletplugin.GRPCInterceptor(d.noteRegistration),
 	)

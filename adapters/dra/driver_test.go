@@ -133,6 +133,8 @@ func TestPrepareRefuses(t *testing.T) {
 		"not reserved for a pod":          group,
 		"does not offer device node/mgmt": n.claim("unknown", "pod", "nic0", "mgmt0"),
 		`name "x": it applies to several`: n.configure(n.claim("names", "pod", "nic0", "nic1"), `"name":"x"`),
+		`mac "02:00:00:00:00:01": it`:     n.configure(n.claim("macs", "pod", "nic0", "nic1"), `"mac":"02:00:00:00:00:01"`),
+		`addresses "192.0.2.2/24": it`:    n.configure(n.claim("addresses", "pod", "nic0", "nic1"), `"addresses":["192.0.2.2/24"]`),
 		`claim UID "../up"`:               n.claim("../up", "pod", "nic0"),
 	} {
 		_, err := n.prepare(claim)
@@ -333,6 +335,15 @@ func TestDeviceFiles(t *testing.T) {
 	}
 	must(t, n.unprepare("c"))
 	n.expectClean()
+}
+
+func TestLongestDriverName(t *testing.T) {
+	n := newNode(t, 1)
+	n.opts.KubeletDir = "/run/lib/kubelet" // as long as the default
+	must(t, os.MkdirAll(n.opts.KubeletDir+"/plugins_registry", 0o755))
+	n.opts.DriverName, n.opts.PodUID = strings.Repeat("n", 59)+".com", "3f2b8c1e-7a44-4b0e-9d55-0c6e1f2a9b7d"
+	n.start()
+	wantNICs(t, n.run(n.claim("c", "pod", "nic0")), map[string]int{"net1": 0})
 }
 
 func TestNewRefuses(t *testing.T) {

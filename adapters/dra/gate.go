@@ -59,6 +59,7 @@ func (d *Driver) openGate(r *record, loans []netnsmove.Loan, file string) error 
 		content.Interfaces = append(content.Interfaces, entry)
 		gate.Devices = append(gate.Devices, cdi.Device{Name: r.cdiName(i), Nodes: entry.DeviceFiles})
 	}
+	r.Filled = true
 	r.setCondition(condition{Reason: reasonAttached})
 	if err := d.store.put(r); err != nil {
 		return err

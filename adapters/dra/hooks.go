@@ -50,7 +50,7 @@ func (d *Driver) runPodSandbox(ctx context.Context, p *api.PodSandbox) error {
 		if len(claims) == 0 {
 			return nil
 		}
-		return d.refuse(pod, fmt.Errorf("claim %s: a pod with hostNetwork cannot be lent a NIC; remove hostNetwork or the claim", claims[0]))
+		return d.refuse(pod, errHostNetwork(claims[0]))
 	}
 	// Even with no claim yet: one that another pod holds may pass to this one.
 	live := d.sandboxes.add(pod, sandbox{ID: p.GetId(), Netns: netns})
@@ -116,6 +116,10 @@ func (d *Driver) checkShared(ctx context.Context, pod kube.Pod) error {
 	return nil
 }
 
+func errHostNetwork(r *record) error {
+	return fmt.Errorf("claim %s: a pod with hostNetwork cannot be lent a NIC; remove hostNetwork or the claim", r)
+}
+
 func errShared(r *record) error {
 	return fmt.Errorf("claim %s is in use by pod %s, and a NIC can be in only one pod; wait for that pod to end, or give each its own claim with a ResourceClaimTemplate", r, r.Pod.Name)
 }
@@ -126,9 +130,6 @@ func (d *Driver) stopPodSandbox(ctx context.Context, p *api.PodSandbox) error {
 	d.sandboxes.removeIf(func(live *liveSandbox) bool { return live.ID == id })
 	// Not only the claims that name this sandbox: an attach may be about to.
 	claims := d.store.where(func(r *record) bool { return r.Pod.UID == p.GetUid() })
-	if len(claims) == 0 {
-		return nil
-	}
 	done := make(chan struct{})
 	d.sandboxes.work.Go(func() {
 		defer close(done)
@@ -140,23 +141,15 @@ func (d *Driver) stopPodSandbox(ctx context.Context, p *api.PodSandbox) error {
 				d.log.Warn("cannot detach; will try again", "pod", r.Pod.String(), "claim", r.Name, "error", err)
 			}
 		}
+		if err := d.returnStrays(ctx, id); err != nil {
+			d.log.Warn("cannot return a stopped sandbox's NICs", "sandbox", id, "error", err)
+		}
 	})
 	select {
 	case <-done:
 	case <-ctx.Done():
 	}
 	return nil
-}
-
-// detachFrom detaches a claim if it is in the given sandbox.
-func (d *Driver) detachFrom(ctx context.Context, uid, sandboxID string) error {
-	defer d.pins.follow(uid) // also if another instance did the work
-	return d.store.update(ctx, uid, func(r *record) error {
-		if r.Sandbox.ID != sandboxID {
-			return nil
-		}
-		return d.detach(ctx, r, returned())
-	})
 }
 
 // createContainer refuses any container of a pod that lacks a NIC it claimed.
@@ -174,6 +167,9 @@ func (d *Driver) createContainer(ctx context.Context, p *api.PodSandbox, c *api.
 			return d.refuse(pod, errShared(r))
 		}
 		if !d.attached(r, p.GetId()) {
+			if nriconn.Netns(p) == "" {
+				return d.refuse(pod, errHostNetwork(r))
+			}
 			reconcile.Nudge(d.nudge)
 			return fmt.Errorf("the NICs of claim %s are not in the pod yet", r)
 		}

@@ -88,9 +88,15 @@ func (n *node) start() {
 	t := n.t
 	driver, err := dra.New(n.opts)
 	must(t, err)
-	dial := func(socket string) *grpc.ClientConn {
-		netlab.Eventually(t, func() error { _, err := os.Stat(socket); return err })
-		conn, err := grpc.NewClient("unix://"+socket, grpc.WithTransportCredentials(insecure.NewCredentials()),
+	dial := func(pattern string) *grpc.ClientConn {
+		var sockets []string
+		netlab.Eventually(t, func() error {
+			if sockets, _ = filepath.Glob(pattern); len(sockets) != 1 {
+				return fmt.Errorf("%s matches %q", pattern, sockets)
+			}
+			return nil
+		})
+		conn, err := grpc.NewClient("unix://"+sockets[0], grpc.WithTransportCredentials(insecure.NewCredentials()),
 			grpc.WithDefaultCallOptions(grpc.WaitForReady(true)))
 		must(t, err)
 		t.Cleanup(func() { conn.Close() })
@@ -102,7 +108,7 @@ func (n *node) start() {
 	n.stop = sync.OnceFunc(func() { cancel(); must(t, <-done) })
 	t.Cleanup(n.stop)
 
-	registrar := registerapi.NewRegistrationClient(dial(filepath.Join(n.opts.KubeletDir, "plugins_registry", n.opts.DriverName+"-reg.sock")))
+	registrar := registerapi.NewRegistrationClient(dial(filepath.Join(n.opts.KubeletDir, "plugins_registry", "*-reg.sock")))
 	info, err := registrar.GetInfo(ctx, &registerapi.InfoRequest{})
 	must(t, err)
 	if driver.Ready(ctx) == nil {

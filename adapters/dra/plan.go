@@ -46,10 +46,14 @@ func (d *Driver) plan(claim *resourceapi.ResourceClaim) (*record, error) {
 	if len(pods) == 0 {
 		return nil, errors.New("the claim is not reserved for a pod; a NIC cannot go to a group of pods")
 	}
+	// Two pods that share two claims must not get one each.
+	holder := max(0, slices.IndexFunc(pods, func(pod kube.Pod) bool {
+		return len(pods) > 1 && slices.ContainsFunc(d.claimsOf(pod.UID), func(r *record) bool { return r.Shareable })
+	}))
 	owner := metav1.GetControllerOfNoCopy(claim)
 	r := &record{
 		UID: string(claim.UID), Namespace: claim.Namespace, Name: claim.Name, Alias: claim.Name,
-		Pod: pods[0], Shareable: owner == nil || owner.Kind != "Pod",
+		Pod: pods[holder], Shareable: owner == nil || owner.Kind != "Pod",
 	}
 	if alias := claim.Annotations[resourceapi.PodResourceClaimAnnotation]; len(validation.IsDNS1123Label(alias)) == 0 {
 		r.Alias = alias
@@ -69,8 +73,8 @@ func (d *Driver) plan(claim *resourceapi.ResourceClaim) (*record, error) {
 				result.Request, d.opts.NodeName, result.Pool, result.Device)
 		}
 		config, err := configFor(d.opts.DriverName, result.Request, claim.Status.Allocation.Devices.Config)
-		if err == nil && config.Name != "" && slices.ContainsFunc(r.NICs, func(n claimedNIC) bool { return n.Config.Name == config.Name }) {
-			err = &netnsmove.FieldError{Field: "name", Value: config.Name, Reason: "it applies to several NICs; give each a request and a config of its own"}
+		if err == nil {
+			err = checkUnique(config, result.Request, r.NICs)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("request %s: %w", result.Request, err)
@@ -97,6 +101,24 @@ func (d *Driver) plan(claim *resourceapi.ResourceClaim) (*record, error) {
 		)
 	})
 	return r, nil
+}
+
+// checkUnique refuses what only one NIC can have, if one of the others has it too.
+func checkUnique(config netnsmove.Config, request string, others []claimedNIC) error {
+	repeated := func(field, value string) error {
+		return &netnsmove.FieldError{Field: field, Value: value, Reason: "it applies to several NICs; give each a request and a config of its own"}
+	}
+	for _, n := range others {
+		switch {
+		case config.Name != "" && config.Name == n.Config.Name:
+			return repeated("name", config.Name)
+		case config.MAC != "" && config.MAC == n.Config.MAC:
+			return repeated("mac", config.MAC)
+		case len(config.Addresses) > 0 && request == n.Request:
+			return repeated("addresses", config.Addresses[0])
+		}
+	}
+	return nil
 }
 
 // compareRails puts numbers first, then text, then NICs with no rail.

@@ -64,8 +64,11 @@ func (d *Driver) bringUpToDate(ctx context.Context, old *record, claim *resource
 	if err != nil {
 		return nil, err
 	}
+	undo := d.release
 	if old != nil {
-		if err := d.release(ctx, old.UID, old); err != nil {
+		// A record stays throughout, so that reconciling finishes what fails or is killed.
+		r.Handover, undo = true, d.vacate
+		if err := d.vacate(ctx, old.UID, old); err != nil {
 			return nil, err
 		}
 	}
@@ -73,11 +76,11 @@ func (d *Driver) bringUpToDate(ctx context.Context, old *record, claim *resource
 		return nil, err
 	}
 	if err = d.reserve(ctx, r); err == nil {
-		r.Prepared = true
+		r.Prepared, r.Handover = true, false
 		err = d.store.put(r)
 	}
 	if err != nil {
-		return nil, errors.Join(err, d.release(context.WithoutCancel(ctx), r.UID, r))
+		return nil, errors.Join(err, undo(context.WithoutCancel(ctx), r.UID, r))
 	}
 	return r, nil
 }
@@ -95,9 +98,13 @@ func (d *Driver) stillHolds(r *record, claim *resourceapi.ResourceClaim) bool {
 
 // reserve sets the claim's NICs aside and runs the Prepare hook. It can be repeated.
 func (d *Driver) reserve(ctx context.Context, r *record) error {
-	for _, n := range r.NICs {
-		if _, err := d.lender.Load().Reserve(ctx, d.request(r, n)); err != nil {
+	for i, n := range r.NICs {
+		loan, err := d.lender.Load().Reserve(ctx, d.request(r, n))
+		if err != nil {
 			return advise(fmt.Errorf("reserve %s: %w", n.Name, err))
+		}
+		if loan.Phase == netnsmove.PhaseLent && loan.Labels.PodUID == r.Pod.UID { // the claim's record had been lost
+			r.Sandbox, r.Filled, r.NICs[i].Interface.Name = sandbox{ID: loan.Owner.ID, Netns: loan.Netns}, true, loan.Interface.Name
 		}
 	}
 	if d.opts.Prepare == nil {
@@ -143,13 +150,25 @@ func (d *Driver) unprepare(ctx context.Context, uid string) error {
 
 // release is unprepare under the lock. The record may be nil.
 func (d *Driver) release(ctx context.Context, uid string, r *record) error {
+	if r != nil {
+		r.Handover = false
+	}
+	if err := d.vacate(ctx, uid, r); err != nil {
+		return err
+	}
+	defer d.pins.follow(uid)
+	return d.store.remove(uid)
+}
+
+// vacate is release, but keeps the record.
+func (d *Driver) vacate(ctx context.Context, uid string, r *record) error {
 	if err := d.gates.Close(uid); err != nil {
 		return err
 	}
 	if r != nil {
 		r.Prepared = false // whatever fails below, the claim is no longer fit for a pod
 		if err := d.detach(ctx, r, returned()); err != nil {
-			return err
+			return errors.Join(err, d.store.put(r))
 		}
 		for _, n := range r.NICs {
 			if d.opts.Unprepare == nil {
@@ -170,11 +189,7 @@ func (d *Driver) release(ctx context.Context, uid string, r *record) error {
 			owners = append(owners, owner)
 		}
 	}
-	if err := d.giveBack(ctx, owners); err != nil {
-		return err
-	}
-	defer d.pins.follow(uid)
-	return d.store.remove(uid)
+	return d.giveBack(ctx, owners)
 }
 
 // reserver returns the owner of a reservation, also while the NIC is out under it.

@@ -3,6 +3,8 @@ package dra
 import (
 	"context"
 	"fmt"
+	"maps"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -40,23 +42,33 @@ func (r *record) setCondition(c condition) {
 	r.Condition = c
 }
 
-// writeStatuses copies records to their claims' status until ctx ends.
+// report saves a record with a new condition, and has its claim's status written.
+func (d *Driver) report(r *record, c condition) error {
+	r.setCondition(c)
+	defer d.statuses.Add(r.UID)
+	return d.store.put(r)
+}
+
+// writeStatuses copies records to their claims' status until ctx ends. Reconciling
+// queues every claim, as another instance may have ended with a write still to make.
 func (d *Driver) writeStatuses(ctx context.Context) {
 	context.AfterFunc(ctx, d.statuses.ShutDown)
-	// The last instance may have died with a write still to make.
-	for _, r := range d.store.where(func(r *record) bool { return r.Condition.Reason != "" }) {
-		d.statuses.Add(r.UID)
-	}
+	written := map[string]*record{}
 	for {
 		uid, stopped := d.statuses.Get()
 		if stopped {
 			return
 		}
-		if err := d.writeStatus(ctx, uid); err != nil && ctx.Err() == nil {
+		r, _ := d.store.get(uid) // reconciling reports damage
+		if r == nil || !r.Prepared || r.Condition.Reason == "" || reflect.DeepEqual(r, written[uid]) {
+			d.statuses.Forget(uid)
+		} else if err := d.writeStatus(ctx, r); err == nil {
+			d.statuses.Forget(uid)
+			maps.DeleteFunc(written, func(uid string, _ *record) bool { return !d.store.has(uid) })
+			written[uid] = r
+		} else if delete(written, uid); ctx.Err() == nil {
 			d.log.Warn("cannot write a claim's status; will try again", "uid", uid, "error", err)
 			d.statuses.AddRateLimited(uid)
-		} else {
-			d.statuses.Forget(uid)
 		}
 		d.statuses.Done(uid)
 	}
@@ -64,11 +76,7 @@ func (d *Driver) writeStatuses(ctx context.Context) {
 
 // writeStatus describes all of a claim's NICs in one write, which leaves other
 // drivers' entries alone.
-func (d *Driver) writeStatus(ctx context.Context, uid string) error {
-	r, _ := d.store.get(uid) // reconciling reports damage
-	if r == nil || !r.Prepared || r.Condition.Reason == "" {
-		return nil
-	}
+func (d *Driver) writeStatus(ctx context.Context, r *record) error {
 	status := applyresource.ResourceClaimStatus()
 	for _, n := range r.NICs {
 		status.WithDevices(deviceStatus(r.Condition, n).WithDriver(d.opts.DriverName).WithPool(d.opts.NodeName))
@@ -76,7 +84,7 @@ func (d *Driver) writeStatus(ctx context.Context, uid string) error {
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
 	_, err := d.opts.Client.ResourceV1().ResourceClaims(r.Namespace).ApplyStatus(ctx,
-		applyresource.ResourceClaim(r.Name, r.Namespace).WithUID(types.UID(uid)).WithStatus(status),
+		applyresource.ResourceClaim(r.Name, r.Namespace).WithUID(types.UID(r.UID)).WithStatus(status),
 		metav1.ApplyOptions{FieldManager: d.opts.DriverName, Force: true})
 	if apierrors.IsNotFound(err) || apierrors.IsInvalid(err) || apierrors.IsConflict(err) {
 		// That is no failure if the claim has been deleted or deallocated meanwhile.
@@ -85,8 +93,8 @@ func (d *Driver) writeStatus(ctx context.Context, uid string) error {
 		}
 	}
 	// Another instance may have changed the record, and had its write overtaken by this one.
-	if now, _ := d.store.get(uid); now != nil && !now.Condition.Since.Equal(r.Condition.Since) {
-		d.statuses.Add(uid)
+	if now, _ := d.store.get(r.UID); now != nil && !now.Condition.Since.Equal(r.Condition.Since) {
+		d.statuses.Add(r.UID)
 	}
 	return err
 }

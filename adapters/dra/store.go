@@ -42,8 +42,12 @@ type record struct {
 	NICs []claimedNIC `json:"nics"`
 	// Prepared is set once every NIC is reserved and through the hook.
 	Prepared bool `json:"prepared,omitempty"`
+	// Handover is set while a claim passes to its next pod, for which kubelet may call no Prepare.
+	Handover bool `json:"handover,omitempty"`
 	// Sandbox has some or all of the NICs: all, if the claim's gate is open.
 	Sandbox sandbox `json:"sandbox,omitzero"`
+	// Filled says that Sandbox has had all the NICs, so containers may be using them.
+	Filled bool `json:"filled,omitempty"`
 	// Condition is for the claim's status.
 	Condition condition `json:"condition,omitzero"`
 }
@@ -98,6 +102,11 @@ func (s store) path(uid string) string { return filepath.Join(s.dir, "claims", u
 
 // infoPath is the file that the claim's containers get.
 func (s store) infoPath(uid string) string { return filepath.Join(s.dir, "info", uid+".json") }
+
+func (s store) has(uid string) bool {
+	_, err := os.Stat(s.path(uid))
+	return err == nil
+}
 
 // get returns nil if there is no such record.
 func (s store) get(uid string) (*record, error) {

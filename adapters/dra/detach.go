@@ -1,0 +1,82 @@
+package dra
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/niclend/niclend/netnsmove"
+)
+
+// detach closes a claim's gate and brings its NICs home, where they stay
+// reserved. The caller holds the claim's lock.
+func (d *Driver) detach(ctx context.Context, r *record, state condition) error {
+	if err := d.gates.Close(r.UID); err != nil {
+		return err
+	}
+	if r.Sandbox.ID != "" {
+		var owners []netnsmove.Owner
+		for _, n := range r.NICs {
+			owners = append(owners, netnsmove.Owner{ID: r.Sandbox.ID, Slot: n.Name})
+		}
+		start := time.Now()
+		err := d.giveBack(ctx, owners)
+		d.metrics.Observe("detach", start, err)
+		if err != nil {
+			return err
+		}
+		d.log.Info("detached", "pod", r.Pod.String(), "sandbox", r.Sandbox.ID, "claim", r.Name, "took", time.Since(start))
+	}
+	r.Sandbox, r.Filled = sandbox{}, false
+	for i := range r.NICs {
+		r.NICs[i].Interface = netnsmove.Interface{}
+	}
+	defer d.pins.follow(r.UID)
+	return d.report(r, state)
+}
+
+// detachFrom detaches a claim if it is in the given sandbox.
+func (d *Driver) detachFrom(ctx context.Context, uid, sandboxID string) error {
+	defer d.pins.follow(uid) // also if another instance did the work
+	return d.store.update(ctx, uid, func(r *record) error {
+		if r.Sandbox.ID != sandboxID {
+			return nil
+		}
+		return d.detach(ctx, r, returned())
+	})
+}
+
+// returnStrays returns a sandbox's NICs whose claim has no record that can be read.
+func (d *Driver) returnStrays(ctx context.Context, sandboxID string) error {
+	loans, err := d.lender.Load().Loans(ctx)
+	var owners []netnsmove.Owner
+	for _, loan := range loans {
+		if uid := loan.Reservation.ID; loan.Labels.Manager == d.opts.DriverName && loan.Owner.ID == sandboxID && validUID(uid) {
+			if r, _ := d.store.get(uid); r == nil {
+				owners, err = append(owners, loan.Owner), errors.Join(err, d.gates.Close(uid))
+			}
+		}
+	}
+	return errors.Join(err, d.giveBack(ctx, owners))
+}
+
+// giveBack returns loans side by side, as each may wait for carrier. What
+// cannot be finished now is left to reconciling, and must not hold up a teardown.
+func (d *Driver) giveBack(ctx context.Context, owners []netnsmove.Owner) error {
+	errs := make([]error, len(owners))
+	var returns sync.WaitGroup
+	for i, owner := range owners {
+		returns.Go(func() {
+			err := d.lender.Load().Return(ctx, owner)
+			if errors.Is(err, netnsmove.ErrUnfinished) {
+				d.log.Warn("a return is unfinished", "device", owner.Slot, "error", err)
+			} else if err != nil {
+				errs[i] = fmt.Errorf("return %s: %w", owner.Slot, err)
+			}
+		})
+	}
+	returns.Wait()
+	return errors.Join(errs...)
+}
