@@ -1,8 +1,6 @@
 package ipstate_test
 
 import (
-	"errors"
-	"io/fs"
 	"strings"
 	"testing"
 
@@ -82,21 +80,21 @@ func TestPartialStateOfALinkThatStays(t *testing.T) {
 }
 
 func TestPrefetch(t *testing.T) {
-	_, ns := newHost(t, "sysctl ipv4/conf/nic0/arp_filter=1; maddr add 01:00:5e:00:01:01 dev nic0")
+	host, ns := newHost(t, "sysctl ipv4/conf/nic0/arp_filter=1; ethtool nic0 gso off; qdisc add dev nic0 root handle 1: pfifo; maddr add 01:00:5e:00:01:01 dev nic0")
 	want := capture(t, ns)
-	for _, link := range []string{"nic0", "mgmt0"} { // another link's is passed over
-		early, err := ns.Prefetch(link)
-		must(t, err)
+	for _, links := range [][]string{{"mgmt0", "nic0"}, {"mgmt0", "", "nic9", "../conf/nic0"}} {
+		early := ns.Prefetch(links...)
 		got, err := ns.CaptureWith("nic0", ipstate.CaptureOptions{Prefetched: early})
 		must(t, err)
 		if diff := ipstate.Diff(want, got); len(diff) > 0 {
-			t.Errorf("with %s prefetched: %v", link, diff)
+			t.Errorf("with %q prefetched: %v", links, diff)
 		}
 	}
-	for _, link := range []string{"", "nic9", "../conf/nic0"} {
-		if _, err := ns.Prefetch(link); !errors.Is(err, fs.ErrNotExist) {
-			t.Errorf("prefetching %q: %v", link, err)
-		}
+	early := ns.Prefetch("nic0")
+	host.IP(t, "sysctl ipv4/conf/nic0/arp_filter=0")
+	got, err := ns.CaptureWith("nic0", ipstate.CaptureOptions{Prefetched: early})
+	if must(t, err); got.Sysctls["ipv4.conf.arp_filter"] != "1" {
+		t.Error("the capture has read the sysctls again")
 	}
 }
 

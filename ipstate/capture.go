@@ -1,6 +1,7 @@
 package ipstate
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -21,7 +22,7 @@ type CaptureOptions struct {
 	// goes on. Store it, call Detach, move the link, and call Complete. Capture no
 	// other link in between: the routes that the two share would not be right.
 	Ahead bool
-	// Prefetched is taken for the present state if it is of this link.
+	// Prefetched is taken for the link's present settings, if it has them.
 	Prefetched *Prefetched
 }
 
@@ -46,12 +47,12 @@ func (n *Namespace) CaptureWith(link string, opts CaptureOptions) (*State, error
 
 func (s *scope) capture(early *Prefetched) (*State, error) {
 	var err error
-	name, state := s.link.Name, &State{}
-	if early != nil && early.state.Link.Name == name {
-		*state = early.state
-		state.Sysctls = maps.Clone(state.Sysctls)
+	name := s.link.Name
+	state := early.of(name)
+	if state != nil {
 		err = s.captureParts(state)
 	} else {
+		state = &State{}
 		// The sysctls are a hundred files and need no netlink, so the larger half is read meanwhile.
 		var (
 			ipv6    map[string]string
@@ -60,7 +61,7 @@ func (s *scope) capture(early *Prefetched) (*State, error) {
 		)
 		wg.Go(func() { ipv6, ipv6Err = s.readSysctls(name, "ipv6.conf", "ipv6.neigh") })
 		if err = s.readProc(name, state, "ipv4.conf", "ipv4.neigh"); err == nil {
-			err = s.captureParts(state)
+			err = cmp.Or(s.captureDevice(state), s.captureParts(state))
 		}
 		wg.Wait()
 		maps.Copy(state.Sysctls, ipv6)
@@ -81,24 +82,36 @@ func (n *Namespace) readProc(link string, state *State, trees ...string) error {
 	return errors.Join(errs[:]...)
 }
 
+// captureDevice reads what no other link has a part in.
+func (s *scope) captureDevice(state *State) error {
+	return readParts(state, []part{
+		{"sysctls", s.captureLockingSysctls},
+		{"qdiscs", s.captureQdiscs},
+		{"ethtool", s.captureEthtool},
+	})
+}
+
 func (s *scope) captureParts(state *State) error {
 	state.Clock = monotonic()
-	for _, part := range []struct {
-		name string
-		read func(*State) error
-	}{
+	return readParts(state, []part{
 		{"link", s.captureLink},
 		{"addresses", s.captureAddresses},
 		{"nexthops", s.captureNexthops},
 		{"routes", s.captureRoutes},
 		{"rules", s.captureRules},
 		{"neighbors", s.captureNeighbors},
-		{"sysctls", s.captureLockingSysctls},
-		{"qdiscs", s.captureQdiscs},
-		{"ethtool", s.captureEthtool},
-	} {
-		if err := part.read(state); err != nil {
-			return fmt.Errorf("%s: %w", part.name, err)
+	})
+}
+
+type part struct {
+	name string
+	read func(*State) error
+}
+
+func readParts(state *State, parts []part) error {
+	for _, p := range parts {
+		if err := p.read(state); err != nil {
+			return fmt.Errorf("%s: %w", p.name, err)
 		}
 	}
 	return nil

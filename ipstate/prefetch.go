@@ -1,28 +1,38 @@
 package ipstate
 
 import (
-	"errors"
-	"fmt"
-	"io/fs"
+	"maps"
+	"slices"
 	"strings"
 )
 
-// Prefetched is a part of a link's state, for CaptureOptions.
-type Prefetched struct{ state State }
+// Prefetched is a part of some links' state, for CaptureOptions. It does not change.
+type Prefetched struct{ byName map[string]*State }
 
-// Prefetch reads what procfs has on a link, which is half the work of a capture.
-// Unlike the rest it can be read while the kernel moves another link. It takes no altname.
-func (n *Namespace) Prefetch(link string) (*Prefetched, error) {
-	p := &Prefetched{State{Link: Link{Name: link}}}
-	err := fs.ErrNotExist
-	if link != "" && !strings.Contains(link, "/") {
-		_ = n.dialEthtool() // the capture needs it too, and reports a failure
-		if err = n.readProc(link, &p.state, sysctlTrees()...); len(p.state.Sysctls) == 0 {
-			err = errors.Join(err, fs.ErrNotExist)
+// Prefetch reads the links' own settings, which are most of a capture's work and
+// do not depend on other links. Call it while the kernel moves another link: it
+// reads procfs meanwhile, and the rest when that move ends. It leaves out an
+// altname, and a link that it cannot read; the capture then does all the work.
+func (n *Namespace) Prefetch(links ...string) *Prefetched {
+	states := map[string]*State{}
+	for _, link := range links {
+		if state := (&State{}); link != "" && !strings.Contains(link, "/") && n.readProc(link, state, sysctlTrees()...) == nil {
+			states[link] = state
 		}
 	}
-	if err != nil {
-		return nil, fmt.Errorf("link %s: %w", link, err)
+	maps.DeleteFunc(states, func(link string, state *State) bool {
+		s, err := n.scopeOf(link)
+		return err != nil || len(state.Sysctls) == 0 || s.captureDevice(state) != nil
+	})
+	return &Prefetched{states}
+}
+
+// of returns a state to go on from, or nil.
+func (p *Prefetched) of(link string) *State {
+	if p == nil || p.byName[link] == nil {
+		return nil
 	}
-	return p, nil
+	state := *p.byName[link]
+	state.Uncaptured = slices.Clone(state.Uncaptured)
+	return &state
 }

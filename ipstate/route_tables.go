@@ -23,7 +23,7 @@ func (s *scope) everywhere(r routeScan) ([]foundRoute, error) {
 	if r.family != unix.AF_INET {
 		return r.run(s.nl, 0, 0, nil)
 	}
-	first, err := rtnl.Dial(s.handle, unix.NETLINK_ROUTE)
+	first, err := s.nl.Spare(s.handle)
 	if err != nil {
 		return nil, err
 	}

@@ -75,7 +75,10 @@ func (j *job) claim(ctx context.Context) (unlock, unlockShared func(), _ error) 
 			return nil, nil, err
 		}
 		if j.records, j.prefetched = nil, nil; early {
-			j.prefetch()
+			// The NIC before this one is moving. Under the shared lock no loan is made meanwhile.
+			j.records, _ = j.Lender.records() // inspect reports an error
+			j.turn.prefetch(j.home.ip, j.records)
+			j.prefetched = j.turn.prefetched
 			j.turn.await(left)
 		}
 		obstacle, err := j.inspect(ctx)
@@ -98,19 +101,6 @@ func (j *job) claim(ctx context.Context) (unlock, unlockShared func(), _ error) 
 		}
 	}
 	return nil, nil, ctx.Err()
-}
-
-// prefetch reads what can be read while the NIC before this one moves. The caller
-// holds the shared lock, so no loan is made or restored until the job's turn.
-func (j *job) prefetch() {
-	if j.records, _ = j.Lender.records(); j.req.Child != nil { // inspect reports an error
-		return
-	}
-	name := j.req.Device.Name
-	if i := slices.IndexFunc(j.records, func(r *record) bool { return j.req.Device.Matches(r.Device) }); i >= 0 {
-		name = j.records[i].Device.Name // a reservation knows it, whatever the selector
-	}
-	j.prefetched, _ = j.home.ip.Prefetch(name) // the capture can do without
 }
 
 // unchanged reports whether the job's record is still as inspect saw it.

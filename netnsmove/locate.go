@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/niclend/niclend/internal/namespace"
 	"github.com/niclend/niclend/internal/rtnl"
 	"github.com/niclend/niclend/nic"
@@ -60,10 +62,13 @@ func (id identity) mark(p *place, link rtnl.Link) error {
 	if id.Tag == "" || slices.Contains(link.AltNames, id.Tag) {
 		return nil
 	}
-	if other, err := p.nl.LinkByName(id.Tag); err == nil {
-		_ = p.nl.DeleteAltName(other.Index, id.Tag) // if this fails, so does the next
+	err := p.nl.AddAltName(link.Index, id.Tag)
+	if errors.Is(err, unix.EEXIST) {
+		if other, _ := p.nl.LinkByName(id.Tag); p.nl.DeleteAltName(other.Index, id.Tag) == nil {
+			err = p.nl.AddAltName(link.Index, id.Tag)
+		}
 	}
-	if err := p.nl.AddAltName(link.Index, id.Tag); err != nil {
+	if err != nil {
 		return fmt.Errorf("add altname %s: %w", id.Tag, err)
 	}
 	return nil

@@ -30,7 +30,8 @@ type turn struct {
 	before, after *turn
 	shared        *sharedLock
 	abort         func() // ends the other jobs
-	owner         Owner
+	request       Request
+	prefetched    *ipstate.Prefetched
 	next          stage
 	reached       [stages]chan struct{}
 }
@@ -39,7 +40,7 @@ type turn struct {
 func newTurns(requests []Request, abort func(int)) []*turn {
 	turns, shared := make([]*turn, len(requests)), &sharedLock{}
 	for i, req := range requests {
-		t := &turn{shared: shared, abort: func() { abort(i) }, owner: req.Owner}
+		t := &turn{shared: shared, abort: func() { abort(i) }, request: req}
 		for s := range stages {
 			t.reached[s] = make(chan struct{})
 		}
@@ -54,11 +55,43 @@ func newTurns(requests []Request, abort func(int)) []*turn {
 // has to leave the pod first, or it would come before this one.
 func (t *turn) leftOver(r *record) bool {
 	for later := t.after; later != nil && r.Phase == PhaseLending; later = later.after {
-		if later.owner == r.Owner {
+		if later.request.Owner == r.Owner {
 			return true
 		}
 	}
 	return false
+}
+
+// prefetch reads the settings of this turn's NIC and of the next few, unless a
+// job before has. As many as this fit into one move.
+func (t *turn) prefetch(host *ipstate.Namespace, records []*record) {
+	const most = 8
+	var turns []*turn
+	var names []string
+	for ; t != nil && t.prefetched == nil && len(turns) < most; t = t.after {
+		turns, names = append(turns, t), append(names, settledName(t.request, records))
+	}
+	early := host.Prefetch(names...)
+	for _, t := range turns {
+		t.prefetched = early
+	}
+}
+
+// settledName returns the name of the NIC that a request would move, if that is known
+// without netlink and no return can be about to change the NIC.
+func settledName(req Request, records []*record) string {
+	name := req.Device.Name
+	for _, r := range records {
+		if r.Child == nil && req.Device.Matches(r.Device) {
+			if name = r.Device.Name; r.Phase != PhaseReserved {
+				return ""
+			}
+		}
+	}
+	if req.Child != nil {
+		return ""
+	}
+	return name
 }
 
 // reach reports a stage and those before it. Only the job's own goroutine calls it.

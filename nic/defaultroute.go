@@ -78,7 +78,7 @@ func isDefault(m []byte) bool {
 
 func (h *host) dumpExits(family uint8) ([]exit, error) {
 	// Abandoning a dump costs the socket.
-	conn, err := rtnl.Dial(h.ns, unix.NETLINK_ROUTE)
+	conn, err := h.conn.Spare(h.ns)
 	if err != nil {
 		return nil, err
 	}

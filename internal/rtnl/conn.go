@@ -19,7 +19,11 @@ import (
 // ErrInterrupted means that a table kept changing while it was dumped.
 var ErrInterrupted = errors.New("netlink dump interrupted by concurrent changes")
 
-const dumpAttempts = 20
+const (
+	dumpAttempts = 20
+	// dumpPacket is the most that the kernel puts in one packet of a dump, unless it is of links.
+	dumpPacket = 32 << 10
+)
 
 // Conn is a netlink socket bound to one namespace, which it keeps alive. The
 // kernel answers within the sending call, so no call waits for a reply. A Conn
@@ -43,7 +47,24 @@ func Dial(ns *namespace.Handle, protocol int) (*Conn, error) {
 			return nil, os.NewSyscallError("setsockopt", err)
 		}
 	}
-	return &Conn{fd: fd, buf: make([]byte, 32<<10)}, nil
+	return &Conn{fd: fd}, nil
+}
+
+// Spare opens another socket like c, for a dump that may be abandoned. The two
+// share a buffer, so they count as one Conn for concurrent use.
+func (c *Conn) Spare(ns *namespace.Handle) (*Conn, error) {
+	spare, err := Dial(ns, unix.NETLINK_ROUTE)
+	if err == nil {
+		c.reserve(dumpPacket)
+		spare.buf = c.buf
+	}
+	return spare, err
+}
+
+func (c *Conn) reserve(size int) {
+	if len(c.buf) < size {
+		c.buf = make([]byte, size)
+	}
 }
 
 // Close releases the socket. Later calls fail.
@@ -100,9 +121,12 @@ func (c *Conn) exchange(kind, flags uint16, body []byte, each func([]byte) bool)
 	if err := c.send(kind, flags, body); err != nil {
 		return err
 	}
-	interrupted := false
+	interrupted, dump := false, flags&unix.NLM_F_DUMP == unix.NLM_F_DUMP
+	if dump {
+		c.reserve(dumpPacket)
+	}
 	for {
-		b, err := c.receive(flags&unix.NLM_F_DUMP == unix.NLM_F_DUMP && kind != unix.RTM_GETLINK)
+		b, err := c.receive(dump && kind != unix.RTM_GETLINK)
 		if err != nil {
 			return err
 		}
@@ -146,8 +170,8 @@ func (c *Conn) send(kind, flags uint16, body []byte) error {
 	}
 }
 
-// receive reads one packet. Dump packets are at most 32 KiB, except for links;
-// for other packets it first asks for the size, as a PF's message has no bound.
+// receive reads one packet. Unless it is bounded by the buffer, it
+// first asks for the size, as a PF's message has no bound.
 func (c *Conn) receive(bounded bool) ([]byte, error) {
 	for {
 		flags := unix.MSG_TRUNC | unix.MSG_DONTWAIT
@@ -160,9 +184,8 @@ func (c *Conn) receive(bounded bool) ([]byte, error) {
 		case err != nil:
 			return nil, os.NewSyscallError("recvfrom", err)
 		case !bounded:
-			if bounded = true; n > len(c.buf) {
-				c.buf = make([]byte, n)
-			}
+			bounded = true
+			c.reserve(max(n, 4<<10))
 		case n > len(c.buf):
 			return nil, fmt.Errorf("netlink packet of %d bytes was truncated", n)
 		default:
