@@ -3,119 +3,15 @@ package ipstate
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"io/fs"
 	"maps"
 	"os"
 	"slices"
 	"strconv"
-	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/niclend/niclend/internal/nsmount"
 )
-
-// sysctlDirs are a link's directories under /proc/sys/net, open for one
-// operation. Their files are those of the namespace that the thread is in, so
-// they are used inside Handle.Do only.
-type sysctlDirs struct {
-	link string
-	fds  map[string]int
-	proc *nsmount.FS // stands in for a read-only /proc
-	buf  [128]byte
-}
-
-func sysctlTrees() []string { return []string{"ipv4.conf", "ipv6.conf", "ipv4.neigh", "ipv6.neigh"} }
-
-func (n *Namespace) withSysctls(link string, fn func(*sysctlDirs) error) error {
-	return n.handle.Do(func() error {
-		d := &sysctlDirs{link: link, fds: map[string]int{}}
-		defer d.close()
-		return fn(d)
-	})
-}
-
-func (d *sysctlDirs) close() {
-	for _, fd := range d.fds {
-		_ = unix.Close(fd)
-	}
-	if clear(d.fds); d.proc != nil {
-		d.proc.Close()
-	}
-}
-
-func (d *sysctlDirs) dir(tree string) (int, error) {
-	if fd, ok := d.fds[tree]; ok {
-		return fd, nil
-	}
-	if !slices.Contains(sysctlTrees(), tree) {
-		return 0, unix.ENOENT
-	}
-	root := "/proc"
-	if d.proc != nil {
-		root = d.proc.Path()
-	}
-	fd, err := unix.Open(root+"/sys/net/"+strings.Replace(tree, ".", "/", 1)+"/"+d.link, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err == nil {
-		d.fds[tree] = fd
-	}
-	return fd, err
-}
-
-func (d *sysctlDirs) open(key string, mode int) (int, error) {
-	dot := strings.LastIndexByte(key, '.')
-	if dot < 0 || strings.Contains(key, "/") {
-		return 0, unix.ENOENT
-	}
-	dir, err := d.dir(key[:dot])
-	if err != nil {
-		return 0, err
-	}
-	return unix.Openat(dir, key[dot+1:], mode|unix.O_CLOEXEC, 0)
-}
-
-func (d *sysctlDirs) read(key string) (string, error) {
-	fd, err := d.open(key, unix.O_RDONLY)
-	if err != nil {
-		return "", err
-	}
-	defer unix.Close(fd)
-	n, err := unix.Read(fd, d.buf[:])
-	return string(bytes.TrimSpace(d.buf[:max(n, 0)])), err
-}
-
-func (d *sysctlDirs) write(key, value string) error {
-	fd, err := d.open(key, unix.O_WRONLY)
-	if errors.Is(err, unix.EROFS) && d.proc == nil {
-		d.close()
-		if d.proc, err = nsmount.Proc(); err != nil {
-			return fmt.Errorf("/proc/sys is read-only: %w", err)
-		}
-		fd, err = d.open(key, unix.O_WRONLY)
-	}
-	if err != nil {
-		return err
-	}
-	defer unix.Close(fd)
-	_, err = unix.Write(fd, []byte(value))
-	return err
-}
-
-func (d *sysctlDirs) names(tree string) (names []string, _ error) {
-	fd, err := d.dir(tree)
-	if err != nil {
-		return nil, err
-	}
-	buf := make([]byte, 4096)
-	for {
-		n, err := unix.ReadDirent(fd, buf)
-		if n <= 0 {
-			return names, err
-		}
-		_, _, names = unix.ParseDirent(buf[:n], -1, names)
-	}
-}
 
 func (n *Namespace) readSysctls(link string, trees ...string) (map[string]string, error) {
 	values := make(map[string]string, 128)
@@ -201,25 +97,50 @@ func (s *scope) sysctlFixes(want *State) (fixes []fix, _ error) {
 	// Backwards, so that stable_secret precedes addr_gen_mode, which needs it and is changed by it.
 	keys := slices.Sorted(maps.Keys(want.Sysctls))
 	slices.Reverse(keys)
-	err := s.withSysctls(s.link.Name, func(d *sysctlDirs) error {
-		for _, key := range keys {
-			value := want.Sysctls[key]
-			what := fmt.Sprintf("sysctl %s=%s", key, value)
-			if key == "ipv6.conf.stable_secret" {
-				what = "sysctl " + key
-			}
-			if live, err := d.read(key); err != nil || live != value {
-				fixes = append(fixes, fix{what, func() error {
-					return s.withSysctls(s.link.Name, func(d *sysctlDirs) error { return d.write(key, value) })
-				}})
-			} else if key == mtu && want.Link.Carrier && !s.link.Carrier() && value != strconv.Itoa(s.link.MTU) {
-				fixes = append(fixes, fix{what, func() error { return errors.New("the kernel resets it when carrier comes") }})
-			}
+	live, err := s.readListed(s.link.Name, keys)
+	for i, key := range keys {
+		value := want.Sysctls[key]
+		switch {
+		case live[i] == nil || *live[i] != value:
+			fixes = append(fixes, fix{describeSysctl(key, value), func() error {
+				return s.withSysctls(s.link.Name, func(d *sysctlDirs) error { return d.write(key, value) })
+			}})
+		case key == mtu && want.Link.Carrier && !s.link.Carrier() && value != strconv.Itoa(s.link.MTU):
+			fixes = append(fixes, fix{describeSysctl(key, value), func() error { return errors.New("the kernel resets it when carrier comes") }})
 		}
-		return nil
-	})
+	}
 	if s.goodSysctls = nil; len(fixes) == 0 && err == nil {
 		s.goodSysctls = summary
 	}
 	return fixes, err
+}
+
+func describeSysctl(key, value string) string {
+	if key == "ipv6.conf.stable_secret" {
+		return "sysctl " + key
+	}
+	return "sysctl " + key + "=" + value
+}
+
+// readListed returns the value of each key, or nil if it cannot be read. A long list is read by two threads.
+func (n *Namespace) readListed(link string, keys []string) ([]*string, error) {
+	const each = 64
+	values, errs := make([]*string, len(keys)), make([]error, 2)
+	read := func(from, to int) error {
+		return n.withSysctls(link, func(d *sysctlDirs) error {
+			for i := from; i < to; i++ {
+				if value, err := d.read(keys[i]); err == nil {
+					values[i] = &value
+				}
+			}
+			return nil
+		})
+	}
+	var wg sync.WaitGroup
+	if len(keys) > each {
+		wg.Go(func() { errs[1] = read(each, len(keys)) })
+	}
+	errs[0] = read(0, min(each, len(keys)))
+	wg.Wait()
+	return values, errors.Join(errs...)
 }

@@ -4,12 +4,17 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"os"
 
 	"github.com/niclend/niclend/adapters/cni"
+	"github.com/niclend/niclend/ipstate"
+	"github.com/niclend/niclend/netnsmove"
 )
 
 func main() {
+	// encoding/json takes a millisecond to learn a record's types, which another core can spend.
+	go func() { _, _ = json.Marshal([]any{netnsmove.Loan{}, ipstate.State{}}) }()
 	plugin := cni.Plugin{Environ: os.Environ(), Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
 	if plugin.Run(context.Background()) != nil {
 		os.Exit(1)
