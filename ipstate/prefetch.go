@@ -6,7 +6,8 @@ import (
 	"strings"
 )
 
-// Prefetched is a part of some links' state, for CaptureOptions. It does not change.
+// Prefetched is a part of some links' state, for CaptureOptions. The states that
+// are made from it share its maps.
 type Prefetched struct{ byName map[string]*State }
 
 // Prefetch reads the links' own settings, which are most of a capture's work and

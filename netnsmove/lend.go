@@ -214,15 +214,7 @@ func (j *job) lend(ctx context.Context) (*record, error) {
 		err = j.bringOnline(ctx, r)
 	}
 	if err == nil {
-		j.turn.yield()
-		j.turn.await(recorded)
-		if j.turn.before != nil {
-			err = ctx.Err()
-		}
-	}
-	if err == nil {
-		r.enter(PhaseLent)
-		err = j.write(r)
+		err = j.conclude(ctx, r)
 	}
 	if err != nil {
 		j.turn.abort()
@@ -231,6 +223,16 @@ func (j *job) lend(ctx context.Context) (*record, error) {
 		return nil, err
 	}
 	return r, nil
+}
+
+// conclude records a loan as made, unless one before it in the same call has failed.
+func (j *job) conclude(ctx context.Context, r *record) error {
+	j.turn.yield()
+	if j.turn.await(recorded); j.turn.before != nil && ctx.Err() != nil {
+		return ctx.Err()
+	}
+	r.enter(PhaseLent)
+	return j.write(r)
 }
 
 // withUndoError adds undoErr as text, so that the result matches the cause alone.

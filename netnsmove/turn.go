@@ -63,9 +63,9 @@ func (t *turn) leftOver(r *record) bool {
 }
 
 // prefetch reads the settings of this turn's NIC and of the next few, unless a
-// job before has. As many as this fit into one move.
+// job before has.
 func (t *turn) prefetch(host *ipstate.Namespace, records []*record) {
-	const most = 8
+	const most = 8 // as many as can be read during one move
 	var turns []*turn
 	var names []string
 	for ; t != nil && t.prefetched == nil && len(turns) < most; t = t.after {
