@@ -1,6 +1,7 @@
 package ipstate_test
 
 import (
+	"errors"
 	"strings"
 	"testing"
 
@@ -92,10 +93,13 @@ func TestPrefetch(t *testing.T) {
 	}
 	early := ns.Prefetch("nic0")
 	host.IP(t, "sysctl ipv4/conf/nic0/arp_filter=0")
-	got, err := ns.CaptureWith("nic0", ipstate.CaptureOptions{Prefetched: early})
-	if must(t, err); got.Sysctls["ipv4.conf.arp_filter"] != "1" {
-		t.Error("the capture has read the sysctls again")
-	}
+	netlab.Eventually(t, func() error {
+		got, err := ns.CaptureWith("nic0", ipstate.CaptureOptions{Prefetched: early})
+		if err == nil && got.Sysctls["ipv4.conf.arp_filter"] != "0" {
+			err = errors.New("what was prefetched does not lapse")
+		}
+		return err
+	})
 }
 
 func TestSourceThatOnlyALocalRouteAllows(t *testing.T) {

@@ -48,7 +48,7 @@ func (n *Namespace) CaptureWith(link string, opts CaptureOptions) (*State, error
 func (s *scope) capture(early *Prefetched) (*State, error) {
 	var err error
 	name := s.link.Name
-	state := early.of(name)
+	state := early.of(s.link.Index)
 	if state != nil {
 		err = s.captureParts(state)
 	} else {

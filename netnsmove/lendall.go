@@ -13,8 +13,8 @@ import (
 //
 // The error is a *RequestError for the request that failed first. The loans that
 // the call made are then returned; those that it only repeated stay. A crash can
-// leave the first few standing, and the same call then makes the rest. Calls that
-// share an owner must not overlap, or one may return what the other has repeated.
+// leave some standing, and the same call then makes the rest. Calls that share an
+// owner must not overlap, or one may return what the other has repeated.
 func (l *Lender) LendAll(ctx context.Context, requests []Request) ([]Loan, error) {
 	if err := checkAll(requests); err != nil {
 		return nil, err

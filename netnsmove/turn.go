@@ -54,7 +54,7 @@ func newTurns(requests []Request, abort func(int)) []*turn {
 // leftOver reports whether r is what a crash left of a later job's loan. That NIC
 // has to leave the pod first, or it would come before this one.
 func (t *turn) leftOver(r *record) bool {
-	for later := t.after; later != nil && r.Phase == PhaseLending; later = later.after {
+	for later := t.after; later != nil && (r.Phase == PhaseLending || r.Phase == PhaseReturning); later = later.after {
 		if later.request.Owner == r.Owner {
 			return true
 		}

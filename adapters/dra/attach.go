@@ -139,11 +139,21 @@ func (d *Driver) lend(ctx context.Context, box sandbox, claims []*record) (loans
 			about = append(about, fmt.Sprintf("claim %s, request %s: lend %s as %s", r, n.Request, n.Name, n.Interface.Name))
 		}
 	}
-	all, err := d.lender.Load().LendAll(ctx, requests)
-	if failed := (*netnsmove.RequestError)(nil); errors.As(err, &failed) {
-		err = fmt.Errorf("%s: %w", about[failed.Index], err)
+	// A running pod gets back each NIC that it can have.
+	size := len(requests)
+	if slices.ContainsFunc(claims, func(r *record) bool { return r.Filled }) {
+		size = 1
 	}
-	if err != nil {
+	var all []netnsmove.Loan
+	var errs []error
+	for from := 0; from < len(requests); from += size {
+		made, err := d.lender.Load().LendAll(ctx, requests[from:from+size])
+		if failed := (*netnsmove.RequestError)(nil); errors.As(err, &failed) {
+			err = fmt.Errorf("%s: %w", about[from+failed.Index], err)
+		}
+		all, errs = append(all, made...), append(errs, err)
+	}
+	if err := errors.Join(errs...); err != nil {
 		return nil, err
 	}
 	for _, r := range claims {

@@ -29,7 +29,7 @@ func (d *Driver) results(claim *resourceapi.ResourceClaim) (ours []resourceapi.D
 	return ours
 }
 
-// consumers returns the pods for which a claim is reserved, the earliest first.
+// consumers returns the pods for which a claim is reserved.
 func consumers(claim *resourceapi.ResourceClaim) (pods []kube.Pod) {
 	for _, c := range claim.Status.ReservedFor {
 		if c.APIGroup == "" && c.Resource == "pods" {
@@ -39,6 +39,20 @@ func consumers(claim *resourceapi.ResourceClaim) (pods []kube.Pod) {
 	return pods
 }
 
+// holder picks the pod that gets a claim. Two pods that share two claims must not
+// get one each, and the claims may list them in different orders.
+func (d *Driver) holder(pods []kube.Pod) kube.Pod {
+	if len(pods) > 1 {
+		holding := slices.DeleteFunc(slices.Clone(pods), func(pod kube.Pod) bool {
+			return !slices.ContainsFunc(d.claimsOf(pod.UID), func(r *record) bool { return r.Shareable })
+		})
+		if len(holding) > 0 {
+			pods = holding
+		}
+	}
+	return slices.MinFunc(pods, func(a, b kube.Pod) int { return cmp.Compare(a.UID, b.UID) })
+}
+
 // plan makes the record of a claim, with the NICs in the order of their names
 // in the pod. It changes nothing.
 func (d *Driver) plan(claim *resourceapi.ResourceClaim) (*record, error) {
@@ -46,14 +60,10 @@ func (d *Driver) plan(claim *resourceapi.ResourceClaim) (*record, error) {
 	if len(pods) == 0 {
 		return nil, errors.New("the claim is not reserved for a pod; a NIC cannot go to a group of pods")
 	}
-	// Two pods that share two claims must not get one each.
-	holder := max(0, slices.IndexFunc(pods, func(pod kube.Pod) bool {
-		return len(pods) > 1 && slices.ContainsFunc(d.claimsOf(pod.UID), func(r *record) bool { return r.Shareable })
-	}))
 	owner := metav1.GetControllerOfNoCopy(claim)
 	r := &record{
 		UID: string(claim.UID), Namespace: claim.Namespace, Name: claim.Name, Alias: claim.Name,
-		Pod: pods[holder], Shareable: owner == nil || owner.Kind != "Pod",
+		Pod: d.holder(pods), Shareable: owner == nil || owner.Kind != "Pod",
 	}
 	if alias := claim.Annotations[resourceapi.PodResourceClaimAnnotation]; len(validation.IsDNS1123Label(alias)) == 0 {
 		r.Alias = alias
@@ -74,7 +84,7 @@ func (d *Driver) plan(claim *resourceapi.ResourceClaim) (*record, error) {
 		}
 		config, err := configFor(d.opts.DriverName, result.Request, claim.Status.Allocation.Devices.Config)
 		if err == nil {
-			err = checkUnique(config, result.Request, r.NICs)
+			err = checkUnique(config, r.NICs)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("request %s: %w", result.Request, err)
@@ -104,7 +114,7 @@ func (d *Driver) plan(claim *resourceapi.ResourceClaim) (*record, error) {
 }
 
 // checkUnique refuses what only one NIC can have, if one of the others has it too.
-func checkUnique(config netnsmove.Config, request string, others []claimedNIC) error {
+func checkUnique(config netnsmove.Config, others []claimedNIC) error {
 	repeated := func(field, value string) error {
 		return &netnsmove.FieldError{Field: field, Value: value, Reason: "it applies to several NICs; give each a request and a config of its own"}
 	}
@@ -114,7 +124,7 @@ func checkUnique(config netnsmove.Config, request string, others []claimedNIC) e
 			return repeated("name", config.Name)
 		case config.MAC != "" && config.MAC == n.Config.MAC:
 			return repeated("mac", config.MAC)
-		case len(config.Addresses) > 0 && request == n.Request:
+		case len(config.Addresses) > 0 && slices.Equal(config.Addresses, n.Config.Addresses):
 			return repeated("addresses", config.Addresses[0])
 		}
 	}

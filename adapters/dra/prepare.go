@@ -80,6 +80,7 @@ func (d *Driver) bringUpToDate(ctx context.Context, old *record, claim *resource
 		err = d.store.put(r)
 	}
 	if err != nil {
+		r.Handover = old != nil
 		return nil, errors.Join(err, undo(context.WithoutCancel(ctx), r.UID, r))
 	}
 	return r, nil
@@ -103,7 +104,8 @@ func (d *Driver) reserve(ctx context.Context, r *record) error {
 		if err != nil {
 			return advise(fmt.Errorf("reserve %s: %w", n.Name, err))
 		}
-		if loan.Phase == netnsmove.PhaseLent && loan.Labels.PodUID == r.Pod.UID { // the claim's record had been lost
+		if loan.Phase == netnsmove.PhaseLent { // the claim's record had been lost
+			r.Pod.Name, r.Pod.UID = loan.Labels.PodName, loan.Labels.PodUID
 			r.Sandbox, r.Filled, r.NICs[i].Interface.Name = sandbox{ID: loan.Owner.ID, Netns: loan.Netns}, true, loan.Interface.Name
 		}
 	}

@@ -113,8 +113,10 @@ func TestHandoverIsTriedAgain(t *testing.T) {
 }
 
 func TestPodsThatShareTwoClaims(t *testing.T) {
-	n := newNode(t, 2)
+	n := newNode(t, 4)
 	n.start()
+	n.mustPrepare(n.claim("z-of-a", "a", "nic2"))
+	n.mustPrepare(n.claim("z-of-b", "b", "nic3"))
 	x, y := n.claim("x", "a", "nic0"), n.claim("y", "b", "nic1")
 	x.Status.ReservedFor = append(x.Status.ReservedFor, y.Status.ReservedFor[0])
 	y.Status.ReservedFor = append(y.Status.ReservedFor, x.Status.ReservedFor[0])
@@ -122,7 +124,7 @@ func TestPodsThatShareTwoClaims(t *testing.T) {
 	n.mustPrepare(y)
 	ns := n.run(x)
 	n.awaitGate("y", ns)
-	wantNICs(t, ns, map[string]int{"net1": 0, "net2": 1})
+	wantNICs(t, ns, map[string]int{"net1": 0, "net2": 1, "net3": 2})
 }
 
 func TestRunningPodKeepsItsOtherNICs(t *testing.T) {
@@ -135,6 +137,8 @@ func TestRunningPodKeepsItsOtherNICs(t *testing.T) {
 	if wantNICs(t, ns, map[string]int{"net2": 1}); n.spec("c") != nil {
 		t.Error("the gate is open")
 	}
+	must(t, n.lender.Return(t.Context(), netnsmove.Owner{ID: "pod", Slot: "nic1"}))
+	netlab.Eventually(t, func() error { return ns.TryIP("link set net2 up") })
 	must(t, n.runtime.StopPod(nritest.Pod("pod", ns.Path)))
 	n.Host.WaitUp(t, "nic1")
 }
