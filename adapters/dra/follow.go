@@ -39,7 +39,7 @@ func (d *Driver) followClaim(ctx context.Context, r *record) error {
 			return nil
 		}
 		if _, err = d.bringUpToDate(ctx, r, claim); err != nil {
-			d.events.Warn(consumers(claim)[0], "NICClaimRefused", err.Error())
+			d.events.Warn(d.holder(consumers(claim)), "NICClaimRefused", err.Error())
 			return err
 		}
 		reconcile.Nudge(d.nudge) // the next pod's sandbox may be waiting
