@@ -53,11 +53,13 @@ func (s *scope) everywhere(r routeScan) ([]foundRoute, error) {
 		w.stop()
 		return nil, err
 	}
-	own = slices.DeleteFunc(own, func(f foundRoute) bool { return !f.inMain() })
-	if routes := s.decodeFound(own); s.mayGoAhead && s.allWin(routes) {
-		w.watch(routes)
-		s.sweep = w
-		return append(own, others...), nil
+	if s.mayGoAhead {
+		own = slices.DeleteFunc(own, func(f foundRoute) bool { return !f.inMain() })
+		if routes := s.decodeFound(own); s.allWin(routes) {
+			w.watch(routes)
+			s.sweep = w
+			return append(own, others...), nil
+		}
 	}
 	main, err := w.wait()
 	return append(main, others...), err

@@ -17,7 +17,7 @@ func (j *job) capture(link string, dryRun bool) (*ipstate.State, error) {
 // completeCapture finishes a partial state, and has write store it before any
 // route of another link changes. The caller holds the shared lock.
 func (c *call) completeCapture(r *record, write func(*record) error) error {
-	if r.state == nil {
+	if !r.partial() {
 		return nil
 	}
 	reported := len(r.state.Uncaptured)
@@ -40,7 +40,7 @@ func (c *call) completeCutShort(r *record) error {
 		c.noteProgress(r)
 		return nil
 	})
-	if err != nil && !r.state.Partial {
+	if err != nil && !r.partial() {
 		return nil // a route that cannot do without the NIC is about to have it back
 	}
 	return err
@@ -48,7 +48,7 @@ func (c *call) completeCutShort(r *record) error {
 
 // abandonCapture is completeCapture for a record that is about to be dropped.
 func (c *call) abandonCapture(ctx context.Context, r *record) error {
-	if r.state == nil || !r.state.Partial || r.HostNetnsID != c.home.id {
+	if !r.partial() || r.HostNetnsID != c.home.id {
 		return nil
 	}
 	unlock, err := c.store.LockShared(ctx)
@@ -80,9 +80,8 @@ func (l *Lender) inherit(r *record, others []*record) error {
 		}
 	}
 	r.Entangled = len(r.state.Nexthops) > 0 || slices.ContainsFunc(r.state.Routes, func(route ipstate.Route) bool {
-		own := func(a ipstate.Address) bool { return a.Prefix.Addr() == route.Source }
 		return len(route.Order) > 0 || len(route.Paths) != 1 || route.Paths[0].Link != r.state.Link.Name ||
-			route.Source.IsValid() && !slices.ContainsFunc(r.state.Addresses, own)
+			route.Source.IsValid() && !hasAddress(r.state, route.Source)
 	})
 	return nil
 }

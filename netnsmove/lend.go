@@ -248,7 +248,7 @@ func (j *job) moveIn(r *record, p *plan) error {
 	if err != nil {
 		return err
 	}
-	if r.state == nil || !r.state.Partial {
+	if !r.partial() {
 		j.turn.reach(left)
 	}
 	r.Link.PodIndex = link.Index
@@ -294,7 +294,7 @@ func (j *job) deliver(r *record, as ipstate.Link) (rtnl.Link, error) {
 	if err := j.moveRDMAIn(r); err != nil {
 		return link, err
 	}
-	if !r.state.Partial { // or else its record has yet to change
+	if !r.partial() { // or else its record has yet to change
 		j.turn.reach(moving)
 	}
 	return move(j.home, link, j.pod, as, 0, r.Link.Tag)

@@ -80,9 +80,13 @@ func (j *job) planPod(host *ipstate.State, name string) (*plan, error) {
 	return p, c.err()
 }
 
+func hasAddress(state *ipstate.State, addr netip.Addr) bool {
+	return slices.ContainsFunc(state.Addresses, func(a ipstate.Address) bool { return a.Prefix.Addr() == addr })
+}
+
 // owns reports whether the pod will have an address.
 func (p *plan) owns(v view, addr netip.Addr) bool {
-	return slices.ContainsFunc(p.state.Addresses, func(a ipstate.Address) bool { return a.Prefix.Addr() == addr }) ||
+	return hasAddress(&p.state, addr) ||
 		slices.ContainsFunc(v.routes, func(r ipstate.Route) bool { return r.Type == unix.RTN_LOCAL && r.Destination.Contains(addr) })
 }
 

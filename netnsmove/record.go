@@ -47,6 +47,9 @@ func (r *record) belongsTo(owner Owner) bool { return r.Owner == owner || r.Rese
 
 func (r *record) movesNIC() bool { return r.Child == nil && r.Link != identity{} }
 
+// partial reports whether the host's state has yet to be completed.
+func (r *record) partial() bool { return r.state != nil && r.state.Partial }
+
 func (l *Lender) write(r *record) error {
 	detail, err := json.Marshal(r)
 	if err == nil {

@@ -239,10 +239,7 @@ func TestPrepareAfterAReboot(t *testing.T) {
 		n.stop()
 		must(t, os.RemoveAll(filepath.Join(n.opts.Core.StateDir, lost)))
 		n.start()
-		n.mustPrepare(claim)
-		ns := n.Pod()
-		must(t, n.runtime.RunPod(nritest.Pod("pod", ns.Path)))
-		n.awaitGate("c", ns)
+		n.run(claim)
 		must(t, n.unprepare("c"))
 		n.expectClean()
 	}
@@ -252,10 +249,7 @@ func TestUnreadableRecord(t *testing.T) {
 	n := newNode(t, 1)
 	n.start()
 	claim := n.claim("c", "pod", "nic0")
-	n.mustPrepare(claim)
-	ns := n.Pod()
-	must(t, n.runtime.RunPod(nritest.Pod("pod", ns.Path)))
-	n.awaitGate("c", ns)
+	ns := n.run(claim)
 
 	must(t, os.WriteFile(n.recordPath("c"), []byte(`{"version": 2, "nics": {}}`), 0o644))
 	wantError(t, n.unprepare("c"), "has version 2")

@@ -203,6 +203,22 @@ func (n *node) awaitGate(claim string, ns *netlab.NS) {
 	})
 }
 
+// run prepares a claim, and starts its first pod.
+func (n *node) run(c *resourceapi.ResourceClaim) *netlab.NS {
+	n.t.Helper()
+	n.mustPrepare(c)
+	return n.runPod(c.Status.ReservedFor[0].Name, c.Name)
+}
+
+// runPod starts a pod, and waits until it has a claim's NICs.
+func (n *node) runPod(pod, claim string) *netlab.NS {
+	n.t.Helper()
+	ns := n.Pod()
+	must(n.t, n.runtime.RunPod(nritest.Pod(pod, ns.Path)))
+	n.awaitGate(claim, ns)
+	return ns
+}
+
 // expectClean checks that the host is as it began, and that nothing is left on file.
 func (n *node) expectClean() {
 	n.t.Helper()

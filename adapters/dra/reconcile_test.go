@@ -48,16 +48,6 @@ func (n *node) hasReason(want string) func() error {
 	}
 }
 
-// run prepares a claim, and starts its first pod.
-func (n *node) run(c *resourceapi.ResourceClaim) *netlab.NS {
-	n.t.Helper()
-	n.mustPrepare(c)
-	ns := n.Pod()
-	must(n.t, n.runtime.RunPod(nritest.Pod(c.Status.ReservedFor[0].Name, ns.Path)))
-	n.awaitGate(c.Name, ns)
-	return ns
-}
-
 func TestClaimThatLeftWithNoUnprepare(t *testing.T) {
 	for _, leave := range []func(*resourceapi.ResourceClaimStatus){
 		func(s *resourceapi.ResourceClaimStatus) { s.Allocation.Devices.Results[0].Pool = "other-node" },
@@ -104,10 +94,7 @@ func TestHandoverIsTriedAgain(t *testing.T) {
 	before := calls.Load()
 	n.start()
 	n.reconcileUntil(called(before + 1))
-	ns := n.Pod()
-	must(t, n.runtime.RunPod(nritest.Pod("next", ns.Path)))
-	n.awaitGate("c", ns)
-	wantNICs(t, ns, map[string]int{"net1": 0})
+	wantNICs(t, n.runPod("next", "c"), map[string]int{"net1": 0})
 	must(t, n.unprepare("c"))
 	n.expectClean()
 }

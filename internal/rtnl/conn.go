@@ -50,7 +50,7 @@ func Dial(ns *namespace.Handle, protocol int) (*Conn, error) {
 	return &Conn{fd: fd}, nil
 }
 
-// Spare opens another socket like c, for a dump that may be abandoned. The two
+// Spare opens another NETLINK_ROUTE socket, for a dump that may be abandoned. The two
 // share a buffer, so they count as one Conn for concurrent use.
 func (c *Conn) Spare(ns *namespace.Handle) (*Conn, error) {
 	spare, err := Dial(ns, unix.NETLINK_ROUTE)

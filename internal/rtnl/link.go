@@ -115,7 +115,7 @@ func (c *Conn) LinkByName(name string) (Link, error) {
 }
 
 // LinkName returns a link's name, or "" if there is no such link. An ioctl, which
-// any socket takes, gives it in a tenth of the time of the link's message.
+// any socket takes, spares the kernel building the link's whole message.
 func (c *Conn) LinkName(index int) string {
 	var request unix.Ifreq
 	if request.SetUint32(uint32(index)); unix.IoctlIfreq(c.fd, unix.SIOCGIFNAME, &request) != nil {
