@@ -1,4 +1,4 @@
-// Package wait pauses between two tries.
+// Package wait pauses between tries.
 package wait
 
 import (
@@ -14,4 +14,16 @@ func For(ctx context.Context, d time.Duration) bool {
 	case <-ctx.Done():
 		return false
 	}
+}
+
+// Until calls done until it reports true, and reports false if ctx ends first.
+// The first call is made even if ctx has ended. The pause between two calls
+// starts at shortest and grows by half each time, up to longest.
+func Until(ctx context.Context, shortest, longest time.Duration, done func() bool) bool {
+	for pause := shortest; !done(); pause = min(pause+pause/2, longest) {
+		if ctx.Err() != nil || !For(ctx, pause) {
+			return false
+		}
+	}
+	return true
 }
