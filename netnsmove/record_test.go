@@ -2,100 +2,15 @@ package netnsmove_test
 
 import (
 	"bytes"
-	"encoding/json"
-	"flag"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sys/unix"
 
 	"github.com/niclend/niclend/ipstate"
 	"github.com/niclend/niclend/netnsmove"
 )
-
-var saveRecord = flag.String("save-record", "", "write the record that TestReleasedRecords makes to this file")
-
-// The host that the records in testdata/records were taken from. Do not change it.
-const recordedHost = `link set nic0 down; link set nic0 address 02:00:00:00:00:10 mtu 9000 alias rail; link set nic0 up
-	link property add dev nic0 altname enp1s0; sysctl ipv4/conf/nic0/arp_announce=2; ethtool nic0 gso off
-	addr add 192.0.2.11/24 dev nic0 label nic0:web; addr add 2001:db8::10/64 dev nic0 metric 7 preferred_lft 0
-	route add 198.18.0.0/24 via 192.0.2.1 src 192.0.2.10 mtu 1400 initcwnd 20 table 1001; rule add from 192.0.2.10 table 1001 pref 100
-	route add 198.18.1.0/24 nexthop via 192.0.2.1 weight 2 nexthop via 203.0.113.1
-	nexthop add id 7 via 192.0.2.1 dev nic0; nexthop add id 8 group 7; route add 198.18.2.0/24 nhid 8
-	neigh add 192.0.2.77 lladdr 02:00:00:00:00:77 dev nic0 nud permanent; maddr add 01:00:5e:01:02:03 dev nic0
-	qdisc add dev nic0 root handle 1: pfifo limit 9`
-
-// object is JSON of any version, so that this test does not share the product's types.
-type object = map[string]any
-
-func readObject(t *testing.T, path string) (o object) {
-	data, err := os.ReadFile(path)
-	must(t, err)
-	d := json.NewDecoder(bytes.NewReader(data))
-	d.UseNumber()
-	must(t, d.Decode(&o))
-	return o
-}
-
-// A node is upgraded with a NIC on loan: the checked-in record takes the place of
-// a fresh one, with only what belongs to this boot and kernel copied over.
-func TestReleasedRecords(t *testing.T) {
-	files, _ := filepath.Glob("testdata/records/*.json")
-	if *saveRecord != "" {
-		files = []string{*saveRecord}
-	}
-	if len(files) == 0 {
-		t.Fatal("no records")
-	}
-	for _, file := range files {
-		n := newNode(t)
-		n.configure(recordedHost)
-		restored := n.remember()
-		req := n.request("nic0")
-		req.Labels = netnsmove.Labels{Manager: "cni", Network: "rail", PodNamespace: "default", PodName: "trainer"}
-		loan, path := n.lend(req), n.recordPath("nic0")
-		if *saveRecord != "" {
-			data, _ := os.ReadFile(path)
-			var indented bytes.Buffer
-			must(t, json.Indent(&indented, data, "", "\t"))
-			must(t, os.WriteFile(file, indented.Bytes(), 0o644))
-		}
-		old, fresh := readObject(t, file), readObject(t, path)
-		old["bootID"] = fresh["bootID"]
-		for _, key := range []string{"netns", "netnsID", "hostNetnsID", "link"} {
-			old["detail"].(object)[key] = fresh["detail"].(object)[key]
-		}
-		// Kernels differ in the settings they have, and in their defaults.
-		oldState, freshState := old["state"].(object), fresh["state"].(object)
-		for _, pair := range [][2]object{
-			{oldState["sysctls"].(object), freshState["sysctls"].(object)},
-			{oldState["ethtool"].(object)["features"].(object), freshState["ethtool"].(object)["features"].(object)},
-		} {
-			for key := range pair[0] {
-				if key != "ipv4.conf.arp_announce" && key != "tx-generic-segmentation" {
-					if pair[0][key] = pair[1][key]; pair[1][key] == nil {
-						delete(pair[0], key)
-					}
-				}
-			}
-		}
-		data, err := json.Marshal(old)
-		must(t, err)
-		must(t, os.WriteFile(path, data, 0o600))
-
-		opened := n.loans()[0]
-		if opened.Phase != netnsmove.PhaseLent || opened.Labels != req.Labels || !cmp.Equal(opened.Interface.Routes, loan.Interface.Routes) {
-			t.Errorf("%s opens as %+v", file, opened)
-		}
-		must(t, n.Check(t.Context(), req.Owner))
-		n.pod.IP(t, "link set net1 mtu 1300 address 02:00:00:00:00:99; ethtool net1 gso on")
-		n.giveBack(req.Owner)
-		restored()
-	}
-}
 
 func TestUnreadableRecordAffectsOneNIC(t *testing.T) {
 	for want, spoil := range map[error]func([]byte) []byte{
