@@ -22,7 +22,7 @@ include internal/testutil/labs/soak.mk
 include adapters/nri/generate.mk
 include adapters/deploy/deploy.mk
 
-test-plugins: ## Run the CNI plugin with upstream sbr, tuning, host-device and IPAM
+test-plugins: ## Run the CNI plugin with the upstream plugins, and with its first release
 	$(LAB_GO) test $(TESTFLAGS) ./cnitest
 
 vet: ## Run go vet on both modules

@@ -1,5 +1,5 @@
 // Package cnitest runs niclend-cni together with the upstream CNI plugins, through
-// libcni as runtimes do. It needs no cluster.
+// libcni as runtimes do, and together with its own first release. It needs no cluster.
 package cnitest
 
 import (
@@ -20,14 +20,23 @@ import (
 	"github.com/niclend/niclend/internal/testutil/oracle"
 )
 
-const upstreamEnv = "CNITEST_UPSTREAM"
+// These variables pass the paths of what TestMain built to the isolated copy of the process.
+const (
+	upstreamEnv = "CNITEST_UPSTREAM"
+	releasedEnv = "CNITEST_RELEASED"
+)
+
+const pluginPackage = "github.com/niclend/niclend/adapters/cmd/niclend-cni"
 
 func TestMain(m *testing.M) {
 	// Building the plugins may need the network, which the tests do not have.
-	if os.Getenv(upstreamEnv) == "" {
-		dir, err := labenv.CNIPlugins(context.Background())
+	for env, build := range map[string]func(context.Context) (string, error){upstreamEnv: labenv.CNIPlugins, releasedEnv: labenv.ReleasedCNI} {
+		if os.Getenv(env) != "" {
+			continue
+		}
+		path, err := build(context.Background())
 		if err == nil {
-			err = os.Setenv(upstreamEnv, dir)
+			err = os.Setenv(env, path)
 		}
 		if err != nil {
 			log.Fatal(err)
@@ -36,7 +45,7 @@ func TestMain(m *testing.M) {
 	netlab.Main(m)
 }
 
-// node is the test process's own namespace, where libcni starts the plugins. So no test is parallel.
+// node is the test process's own namespace, where libcni starts the plugins. So no test of one is parallel.
 type node struct {
 	*netlab.Rig
 	pod *netlab.NS
@@ -52,7 +61,7 @@ func newNode(t testing.TB, address, farAddress string) *node {
 	n.pod = n.Pod()
 	bin, cache := t.TempDir(), t.TempDir()
 	for _, name := range []string{"niclend-cni", "host-device", "amd-host-device"} {
-		check(t, os.Symlink(netlab.Build(t, "github.com/niclend/niclend/adapters/cmd/niclend-cni"), filepath.Join(bin, name)))
+		check(t, os.Symlink(netlab.Build(t, pluginPackage), filepath.Join(bin, name)))
 	}
 	n.upstream = libcni.NewCNIConfigWithCacheDir([]string{os.Getenv(upstreamEnv)}, cache, nil)
 	n.ours = libcni.NewCNIConfigWithCacheDir([]string{bin, os.Getenv(upstreamEnv)}, cache, nil)
