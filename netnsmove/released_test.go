@@ -211,7 +211,11 @@ func expectStanding(n *node, loan netnsmove.Loan, req netnsmove.Request) {
 func takeReservation(n *node, reserved netnsmove.Loan) {
 	req := n.request("nic0")
 	req.Reservation, req.Child = reserved.Owner, reserved.Child
-	must(n.t, n.Check(n.t.Context(), n.lend(req).Owner))
+	loan := n.lend(req)
+	if loan.ID != reserved.ID {
+		n.t.Errorf("the loan %s has not taken the reservation %s", loan.ID, reserved.ID)
+	}
+	must(n.t, n.Check(n.t.Context(), loan.Owner))
 }
 
 func fallBackToReservation(n *node, loan netnsmove.Loan) {
