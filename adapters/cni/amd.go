@@ -2,6 +2,7 @@ package cni
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"io/fs"
@@ -10,9 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/niclend/niclend/adapters/internal/atomicfile"
+	"github.com/niclend/niclend/internal/statedir"
 )
 
 // amdFile is where amd-host-device keeps what it took from each NIC.
@@ -73,17 +72,13 @@ func (c *call) amdEntries() []amdEntry {
 // dropAMDEntry rewrites the file without one device. The lock orders this
 // plugin's processes; the old plugin takes none.
 func dropAMDEntry(deviceID string) error {
-	dir, err := os.Open(filepath.Dir(amdFile))
+	ctx, cancel := context.WithTimeout(context.Background(), statedir.Patience)
+	defer cancel()
+	release, err := statedir.DirLock(filepath.Dir(amdFile)).Acquire(ctx)
 	if err != nil {
 		return err
 	}
-	defer dir.Close()
-	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		err = unix.Flock(int(dir.Fd()), unix.LOCK_EX)
-	}
-	if err != nil {
-		return &fs.PathError{Op: "lock", Path: dir.Name(), Err: err}
-	}
+	defer release()
 	data, err := os.ReadFile(amdFile)
 	if err != nil {
 		return err
@@ -96,5 +91,5 @@ func dropAMDEntry(deviceID string) error {
 	if data, err = json.MarshalIndent(raw, "", "  "); err != nil {
 		return err
 	}
-	return atomicfile.Write(amdFile, data, 0o644)
+	return statedir.WriteFile(amdFile, data, 0o644)
 }

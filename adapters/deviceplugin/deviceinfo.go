@@ -4,8 +4,8 @@ import (
 	"context"
 	"path/filepath"
 
-	"github.com/niclend/niclend/adapters/internal/atomicfile"
 	"github.com/niclend/niclend/adapters/internal/devinfo"
+	"github.com/niclend/niclend/internal/statedir"
 	"github.com/niclend/niclend/nic"
 )
 
@@ -32,7 +32,7 @@ func (r *resource) keepDeviceInfo(ctx context.Context) {
 				continue
 			}
 			delete(written, path)
-			if err := atomicfile.Remove(path); err != nil {
+			if err := statedir.RemoveFile(path); err != nil {
 				r.log.Warn("cannot remove a device-info file", "error", err)
 			}
 		}

@@ -5,21 +5,19 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net"
-	"os"
 	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
+	"github.com/niclend/niclend/internal/statedir"
 	"github.com/niclend/niclend/internal/wait"
 )
 
@@ -29,7 +27,8 @@ const (
 	firstPause, longestPause = 50 * time.Millisecond, time.Second
 	// registerLimit is above the 10 s for which kubelet tries to reach a plugin.
 	registerLimit = 15 * time.Second
-	standbyPause  = 250 * time.Millisecond
+	// standbyPause lets kubelet see the other instance go before this one comes.
+	standbyPause = 250 * time.Millisecond
 )
 
 var (
@@ -59,11 +58,13 @@ func (r *resource) run(ctx context.Context) error {
 		case <-changed:
 		}
 	}
-	lock, err := r.takeOver(ctx)
-	if lock == nil {
+	release, err := r.takeOver(ctx)
+	if errors.Is(err, errNotRunning) {
+		return nil
+	} else if err != nil {
 		return err
 	}
-	defer lock.Close()
+	defer release()
 	var files sync.WaitGroup
 	defer files.Wait()
 	files.Go(func() { r.keepDeviceInfo(ctx) })
@@ -88,43 +89,37 @@ func (r *resource) run(ctx context.Context) error {
 	}
 }
 
-// takeOver waits until no other instance serves the resource, and returns the
-// lock that says so, or nil if ctx ends. Kubelet cannot have two plugins for one
-// resource: when the old one leaves, it counts the new one as gone too.
-func (r *resource) takeOver(ctx context.Context) (*os.File, error) {
-	dir := filepath.Join(r.plugin.opts.Core.StateDir, "deviceplugin")
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+// takeOver waits until no other instance serves the resource, and takes the lock
+// that says so. It returns errNotRunning if ctx ends first. Kubelet cannot have two
+// plugins for one resource: when the old one leaves, it counts the new one as gone too.
+func (r *resource) takeOver(ctx context.Context) (release func(), _ error) {
+	name := strings.TrimSuffix(filepath.Base(r.socket), ".sock") + ".lock"
+	lock := statedir.FileLock(filepath.Join(r.plugin.opts.Core.StateDir, "deviceplugin", name))
+	noWait, cancel := context.WithCancel(context.Background())
+	cancel()
+	if release, err := lock.Acquire(noWait); !errors.Is(err, context.Canceled) {
+		return release, err
+	}
+	// A rolling update stops the old instance only once the new one is ready.
+	r.setUnready(nil)
+	r.log.Info("another instance serves this resource; standing by")
+	release, err := lock.Acquire(ctx)
+	switch {
+	case err != nil && ctx.Err() == nil:
 		return nil, err
+	case err != nil:
+		return nil, errNotRunning
+	case !wait.For(ctx, standbyPause):
+		release()
+		return nil, errNotRunning
 	}
-	lock, err := os.OpenFile(filepath.Join(dir, strings.TrimSuffix(filepath.Base(r.socket), ".sock")+".lock"), os.O_CREATE|os.O_RDWR, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	for waited := false; ; waited = true {
-		err := unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB)
-		switch {
-		case err == nil:
-			// The pause lets kubelet see the other instance go before this one comes.
-			if !waited || wait.For(ctx, standbyPause) {
-				return lock, nil
-			}
-		case !errors.Is(err, unix.EWOULDBLOCK):
-			return nil, errors.Join(fmt.Errorf("lock %s: %w", lock.Name(), err), lock.Close())
-		case !waited:
-			// A rolling update stops the old instance only once the new one is ready.
-			r.setUnready(nil)
-			r.log.Info("another instance serves this resource; standing by")
-		}
-		if !wait.For(ctx, standbyPause) {
-			return nil, lock.Close()
-		}
-	}
+	return release, nil
 }
 
 // session serves one kubelet, and says why that ended. The end of its
 // ListAndWatch is the sign of a restart, so nothing needs watching meanwhile.
 func (r *resource) session(ctx context.Context) error {
-	if err := os.Remove(r.socket); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := statedir.RemoveFile(r.socket); err != nil {
 		return err
 	}
 	listener, err := net.Listen("unix", r.socket)

@@ -12,13 +12,10 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/niclend/niclend/adapters/internal/atomicfile"
-	"github.com/niclend/niclend/adapters/internal/cdi"
 	"github.com/niclend/niclend/adapters/internal/kube"
-	"github.com/niclend/niclend/internal/wait"
+	"github.com/niclend/niclend/internal/statedir"
 	"github.com/niclend/niclend/ipstate"
 	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
@@ -98,19 +95,19 @@ func validUID(uid string) bool {
 // store keeps records by claim UID. Reading needs no lock.
 type store struct{ dir string }
 
-func (s store) path(uid string) string { return filepath.Join(s.dir, "claims", uid+".json") }
+func (s store) claims() statedir.Dir { return statedir.Dir(filepath.Join(s.dir, "claims")) }
 
 // infoPath is the file that the claim's containers get.
 func (s store) infoPath(uid string) string { return filepath.Join(s.dir, "info", uid+".json") }
 
 func (s store) has(uid string) bool {
-	_, err := os.Stat(s.path(uid))
+	_, err := os.Stat(s.claims().Path(uid))
 	return err == nil
 }
 
 // get returns nil if there is no such record.
 func (s store) get(uid string) (*record, error) {
-	data, err := os.ReadFile(s.path(uid))
+	data, err := s.claims().Read(uid)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
@@ -121,11 +118,11 @@ func (s store) get(uid string) (*record, error) {
 	err = json.Unmarshal(data, &r)
 	switch {
 	case r.Version > recordVersion:
-		return nil, fmt.Errorf("%s has version %d: %w", s.path(uid), r.Version, ipstate.ErrNewerFormat)
+		return nil, fmt.Errorf("%s has version %d: %w", s.claims().Path(uid), r.Version, ipstate.ErrNewerFormat)
 	case err != nil:
-		return nil, fmt.Errorf("%s: %w: %w", s.path(uid), ipstate.ErrDamaged, err)
+		return nil, fmt.Errorf("%s: %w: %w", s.claims().Path(uid), ipstate.ErrDamaged, err)
 	case r.UID != uid:
-		return nil, fmt.Errorf("%s: %w: its uid is %q", s.path(uid), ipstate.ErrDamaged, r.UID)
+		return nil, fmt.Errorf("%s: %w: its uid is %q", s.claims().Path(uid), ipstate.ErrDamaged, r.UID)
 	}
 	return &r, nil
 }
@@ -133,16 +130,11 @@ func (s store) get(uid string) (*record, error) {
 // list returns the records that it can read, in the order of their UIDs, and
 // what is wrong with the others.
 func (s store) list() (records []*record, err error) {
-	entries, err := os.ReadDir(filepath.Join(s.dir, "claims"))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	for _, entry := range entries {
-		if uid, ok := strings.CutSuffix(entry.Name(), ".json"); ok {
-			r, failure := s.get(uid)
-			if err = errors.Join(err, failure); r != nil {
-				records = append(records, r)
-			}
+	uids, err := s.claims().Keys()
+	for _, uid := range uids {
+		r, failure := s.get(uid)
+		if err = errors.Join(err, failure); r != nil {
+			records = append(records, r)
 		}
 	}
 	return records, err
@@ -162,44 +154,43 @@ func (s store) where(match func(*record) bool) (records []*record) {
 
 func (s store) put(r *record) error {
 	r.Version = recordVersion
-	return cdi.WriteJSON(s.path(r.UID), r)
+	data, err := json.MarshalIndent(r, "", "  ")
+	if err != nil {
+		return err
+	}
+	return s.claims().Write(r.UID, append(data, '\n'), 0o644)
 }
 
 func (s store) remove(uid string) error {
-	return errors.Join(atomicfile.Remove(s.infoPath(uid)), atomicfile.Remove(s.path(uid)))
+	return errors.Join(statedir.RemoveFile(s.infoPath(uid)), s.claims().Remove(uid))
 }
 
-// lock takes the locks of some claims, against goroutines and processes alike.
-// All callers give them in the order of list. Each lock is one byte of a file
-// that stays empty, so nothing is left to delete when a claim ends.
-func (s store) lock(ctx context.Context, uids ...string) (unlock func(), err error) {
+// lock takes the locks of some claims, all or none. All callers give them in the
+// order of list.
+func (s store) lock(ctx context.Context, uids ...string) (unlock func(), _ error) {
+	// The lock would make a private directory, and containers get files from this one.
 	if err := os.MkdirAll(s.dir, 0o755); err != nil {
 		return nil, err
 	}
-	file, err := os.OpenFile(filepath.Join(s.dir, "lock"), os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, err
+	ctx, cancel := context.WithTimeout(ctx, statedir.Patience)
+	defer cancel()
+	var held []func()
+	unlock = func() {
+		for _, release := range held {
+			release()
+		}
 	}
 	for _, uid := range uids {
 		hash := fnv.New64a()
 		hash.Write([]byte(uid))
-		place := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(hash.Sum64() >> 2), Len: 1}
-		// The kernel's own wait cannot be cancelled.
-		for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
-			err = unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &place)
-			if !errors.Is(err, unix.EAGAIN) || !wait.For(ctx, pause) {
-				break
-			}
-		}
-		if errors.Is(err, unix.EAGAIN) {
-			err = ctx.Err()
-		}
+		release, err := statedir.ByteLock(filepath.Join(s.dir, "lock"), int64(hash.Sum64()>>2)).Acquire(ctx)
 		if err != nil {
-			file.Close()
-			return nil, fmt.Errorf("lock claim %s: %w", uid, err)
+			unlock()
+			return nil, fmt.Errorf("wait for claim %s: %w", uid, err)
 		}
+		held = append(held, release)
 	}
-	return func() { file.Close() }, nil
+	return unlock, nil
 }
 
 // update runs fn on a claim's record under its lock, if there is one.

@@ -24,6 +24,8 @@ import (
 	"github.com/niclend/niclend/adapters/internal/kube"
 	"github.com/niclend/niclend/adapters/internal/metrics"
 	"github.com/niclend/niclend/adapters/internal/nriconn"
+	"github.com/niclend/niclend/internal/statedir"
+	"github.com/niclend/niclend/internal/wait"
 	"github.com/niclend/niclend/netnsmove"
 )
 
@@ -96,7 +98,7 @@ func New(opts Options) (*Plugin, error) {
 	p := &Plugin{
 		node:      opts.NodeName,
 		log:       cmp.Or(opts.Core.Logger, slog.New(slog.DiscardHandler)),
-		records:   records(filepath.Join(cmp.Or(opts.Core.StateDir, netnsmove.DefaultStateDir), "nri")),
+		records:   records{statedir.Dir(filepath.Join(cmp.Or(opts.Core.StateDir, netnsmove.DefaultStateDir), "nri"))},
 		resync:    resyncEvery,
 		sandboxes: map[string]*sandbox{},
 	}
@@ -179,8 +181,16 @@ func (p *Plugin) watch(ctx context.Context) {
 	if !p.source.wait(ctx) {
 		return
 	}
-	unlock, err := p.records.lock(ctx, watchLock, firstRetry)
-	if err != nil {
+	var unlock func()
+	locked := wait.Until(ctx, firstRetry, resyncEvery, func() bool {
+		var err error
+		unlock, err = p.records.watchLock().Acquire(ctx)
+		if err != nil && ctx.Err() == nil {
+			p.log.Warn("cannot update running pods; will keep trying", "error", err)
+		}
+		return err == nil
+	})
+	if !locked {
 		return
 	}
 	defer unlock()

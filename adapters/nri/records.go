@@ -6,24 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"io/fs"
-	"net/url"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/niclend/niclend/adapters/internal/atomicfile"
-	"github.com/niclend/niclend/internal/wait"
+	"github.com/niclend/niclend/internal/statedir"
 )
 
 const recordFormat = 1
-
-// watchLock is held by the process that updates running pods. Were two to do so,
-// the one with the older cache could have the last word and then exit.
-const watchLock = ""
 
 // record is what must outlast the process for one sandbox. The API server has
 // only a profile's latest version, which may be a bad one.
@@ -53,63 +43,41 @@ func parseRecord(data []byte) (rec record, applied set, err error) {
 }
 
 // records is a directory with a file for each running sandbox.
-type records string
+type records struct{ dir statedir.Dir }
 
 func (r records) create() error {
-	if err := os.MkdirAll(string(r), 0o700); err != nil {
+	if err := os.MkdirAll(string(r.dir), 0o700); err != nil {
 		return fmt.Errorf("make the state directory: %w", err)
 	}
 	return nil
 }
 
-func (r records) path(id string) string {
-	return filepath.Join(string(r), url.PathEscape(id)+".json")
+func (r records) lockAt(offset int64) statedir.Lock {
+	return statedir.ByteLock(filepath.Join(string(r.dir), "lock"), offset)
 }
 
-// lock orders the two processes of a rolling update on one sandbox, or on
-// watchLock. It takes one byte of a shared file, which leaves nothing to clean
-// up. It fails only if ctx ends: where no lock can be had no record can be
-// written either, and that is reported for the pods that it matters to.
-func (r records) lock(ctx context.Context, id string, poll time.Duration) (unlock func(), err error) {
-	file, err := os.OpenFile(filepath.Join(string(r), "lock"), os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return func() {}, nil
-	}
-	region := unix.Flock_t{Type: unix.F_WRLCK, Len: 1}
-	if id != watchLock {
-		region.Start = 1 + int64(crc32.ChecksumIEEE([]byte(id)))
-	}
-	for errors.Is(unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &region), unix.EAGAIN) {
-		if !wait.For(ctx, poll) {
-			_ = file.Close()
-			return nil, fmt.Errorf("waiting for another instance of the plugin: %w", ctx.Err())
-		}
-	}
-	return func() { _ = file.Close() }, nil
-}
+// watchLock is held by the process that updates running pods. Were two to do so,
+// the one with the older cache could have the last word and then exit.
+func (r records) watchLock() statedir.Lock { return r.lockAt(0) }
 
-// read returns nil if there is no record.
-func (r records) read(id string) ([]byte, error) {
-	data, err := os.ReadFile(r.path(id))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
+// lock orders the two processes of a rolling update on one sandbox. It gives up
+// before ctx ends, so that the runtime can still be told who holds the lock.
+func (r records) lock(ctx context.Context, id string) (unlock func(), _ error) {
+	patience := statedir.Patience
+	if deadline, ok := ctx.Deadline(); ok {
+		patience = min(patience, time.Until(deadline)*2/3)
 	}
-	return data, err
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return r.lockAt(1 + int64(crc32.ChecksumIEEE([]byte(id)))).Acquire(ctx)
 }
-
-func (r records) write(id string, data []byte) error {
-	return atomicfile.Write(r.path(id), data, 0o600)
-}
-
-func (r records) remove(id string) error { return atomicfile.Remove(r.path(id)) }
 
 // prune removes the records of all other sandboxes.
 func (r records) prune(alive map[string]bool) error {
-	files, err := os.ReadDir(string(r))
-	for _, file := range files {
-		name, ours := strings.CutSuffix(file.Name(), ".json")
-		if id, _ := url.PathUnescape(name); ours && !alive[id] {
-			err = errors.Join(err, atomicfile.Remove(filepath.Join(string(r), file.Name())))
+	ids, err := r.dir.Keys()
+	for _, id := range ids {
+		if !alive[id] {
+			err = errors.Join(err, r.dir.Remove(id))
 		}
 	}
 	return err

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"net/netip"
 	"strings"
@@ -86,20 +87,54 @@ func (p *Plugin) update(ctx context.Context, s *sandbox, background bool) outcom
 		return outcome{err: err}
 	}
 	defer s.unlock()
-	unlock, err := p.records.lock(ctx, s.id, 5*time.Millisecond)
-	if err != nil {
-		return outcome{err: err}
+	unlock, lockErr := p.records.lock(ctx, s.id)
+	if lockErr == nil {
+		defer unlock()
 	}
-	defer unlock()
 	if s.stopped.Load() {
 		return outcome{}
 	}
 	start := time.Now()
-	p.load(s)
+	// A pod is changed only with its record locked and read.
+	o := outcome{err: errors.Join(lockErr, p.load(s))}
 	if current, ok := p.source.identity(s.pod); ok {
 		s.identity = current
 	}
 	before := s.applied
+	switch {
+	case o.err == nil:
+		o = p.configureAndSave(ctx, s)
+	case p.hasNoProfile(ctx, s):
+		s.admitted.Store(true) // The pod may start. The error only brings another try.
+		return o
+	}
+	if s.stopped.Load() {
+		return o
+	}
+	s.settled.Store(o.err == nil && o.waiting == nil)
+
+	changed := !s.applied.equal(before)
+	if changed || o.err != nil {
+		p.metrics.Observe("profiles", start, o.err)
+	}
+	if o.err == nil || background && !errors.Is(ctx.Err(), context.Canceled) {
+		p.report(s, o, changed)
+	}
+	return o
+}
+
+// hasNoProfile reports whether a pod is known to want no profile, and not known to have any.
+func (p *Plugin) hasNoProfile(ctx context.Context, s *sandbox) bool {
+	if len(s.applied) > 0 || len(s.identity.Named) > 0 {
+		return false
+	}
+	wanted, err := p.source.wanted(ctx, s.pod.Namespace, s.identity, s.applied)
+	return err == nil && len(wanted) == 0
+}
+
+// configureAndSave records what configure has done. A record that cannot be
+// written fails only a pod that has profiles.
+func (p *Plugin) configureAndSave(ctx context.Context, s *sandbox) outcome {
 	o := p.configure(ctx, s)
 	o.profiles = len(s.applied)
 	if s.stopped.Load() {
@@ -112,15 +147,6 @@ func (p *Plugin) update(ctx context.Context, s *sandbox, background bool) outcom
 	}
 	if o.err == nil {
 		s.admitted.Store(true)
-	}
-	s.settled.Store(o.err == nil && o.waiting == nil)
-
-	changed := !s.applied.equal(before)
-	if changed || o.err != nil {
-		p.metrics.Observe("profiles", start, o.err)
-	}
-	if o.err == nil || background && !errors.Is(ctx.Err(), context.Canceled) {
-		p.report(s, o, changed)
 	}
 	return o
 }
@@ -200,21 +226,28 @@ func nodeAddresses(podIPs []string) (addrs []netip.Addr) {
 	return addrs
 }
 
-// load picks up where another process left off. A record that cannot be used
-// leaves s.applied as it is, which after a restart is unknown.
-func (p *Plugin) load(s *sandbox) {
-	data, err := p.records.read(s.id)
-	if err == nil && data != nil && !bytes.Equal(data, s.saved) {
-		var rec record
-		var applied set
-		if rec, applied, err = parseRecord(data); err == nil {
-			s.identity, s.applied = rec.Identity, applied
-			s.admitted.Store(s.admitted.Load() || rec.Admitted)
-		}
+// load picks up where another process left off. A record that is missing or
+// damaged leaves s.applied as it is, which after a restart is unknown.
+func (p *Plugin) load(s *sandbox) error {
+	data, err := p.records.dir.Read(s.id)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		s.saved = nil
+		return nil
+	case err != nil:
+		return err
+	case bytes.Equal(data, s.saved):
+		return nil
 	}
-	if s.saved = data; err != nil {
-		p.log.Warn("cannot read a pod's last good profiles", "pod", s.pod, "record", p.records.path(s.id), "error", err)
+	s.saved = data
+	rec, applied, err := parseRecord(data)
+	if err != nil {
+		p.log.Warn("cannot read a pod's last good profiles", "pod", s.pod, "record", p.records.dir.Path(s.id), "error", err)
+		return nil
 	}
+	s.identity, s.applied = rec.Identity, applied
+	s.admitted.Store(s.admitted.Load() || rec.Admitted)
+	return nil
 }
 
 func (p *Plugin) save(s *sandbox, admitted bool) error {
@@ -227,7 +260,7 @@ func (p *Plugin) save(s *sandbox, admitted bool) error {
 	}
 	data, err := json.Marshal(rec)
 	if err == nil && !bytes.Equal(data, s.saved) {
-		err = p.records.write(s.id, data)
+		err = p.records.dir.Write(s.id, data, 0o600)
 	}
 	if err != nil {
 		return fmt.Errorf("record the pod's profiles: %w", err)

@@ -18,7 +18,7 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/niclend/niclend/adapters/internal/atomicfile"
+	"github.com/niclend/niclend/internal/statedir"
 )
 
 const reference = `^([a-zA-Z0-9.-]+(:[0-9]+)?/)?[a-z0-9]+([._/-]+[a-z0-9]+)*:\w[\w.-]{0,127}$`
@@ -29,7 +29,7 @@ func main() {
 	flag.Parse()
 	archive, err := image(*name, flag.Args())
 	if err == nil {
-		err = atomicfile.Write(*output, archive, 0o644)
+		err = statedir.WriteFile(*output, archive, 0o644)
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "mkimage:", err)

@@ -11,7 +11,7 @@ import (
 
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
-	"github.com/niclend/niclend/adapters/internal/atomicfile"
+	"github.com/niclend/niclend/internal/statedir"
 )
 
 // DefaultDir is where runtimes look for specs that do not outlive a boot.
@@ -80,7 +80,7 @@ func (d Dir) IsOpen(key string) bool {
 
 // Close removes the gate's spec, if there is one.
 func (d Dir) Close(key string) error {
-	if err := atomicfile.Remove(d.file(key)); err != nil {
+	if err := statedir.RemoveFile(d.file(key)); err != nil {
 		return fmt.Errorf("remove CDI spec: %w", err)
 	}
 	return nil
@@ -93,5 +93,5 @@ func WriteJSON(path string, v any) error {
 	if err != nil {
 		return err
 	}
-	return atomicfile.Write(path, append(data, '\n'), 0o644)
+	return statedir.WriteFile(path, append(data, '\n'), 0o644)
 }

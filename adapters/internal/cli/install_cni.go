@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bytes"
+	"context"
 	"debug/buildinfo"
 	"errors"
 	"fmt"
@@ -13,8 +14,8 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sys/unix"
 
+	"github.com/niclend/niclend/internal/statedir"
 	"github.com/niclend/niclend/netnsmove"
 )
 
@@ -45,7 +46,7 @@ start meanwhile. Another plugin that gives way is kept as NAME` + keptSuffix + `
 A drop-in name that already is niclend-cni is upgraded along with it.`,
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: func(*cobra.Command, []string) error {
+		RunE: func(cmd *cobra.Command, _ []string) error {
 			for _, name := range dropIns {
 				if !slices.Contains(dropInNames(), name) {
 					return usagef("--drop-in %q: want %s", name, strings.Join(dropInNames(), " or "))
@@ -58,7 +59,7 @@ A drop-in name that already is niclend-cni is upgraded along with it.`,
 			if err := os.MkdirAll(dir, 0o755); err != nil {
 				return fmt.Errorf("--cni-bin-dir %q: %w", dir, err)
 			}
-			return a.changePlugins(dir, func(path string) (string, error) {
+			return a.changePlugins(cmd.Context(), dir, func(path string) (string, error) {
 				if name := filepath.Base(path); name != pluginName && !slices.Contains(dropIns, name) && !isPlugin(path) {
 					return "", nil
 				}
@@ -92,7 +93,7 @@ the plugin has a NIC on loan, since no other plugin could restore that NIC.`,
 				fmt.Fprintf(a.stderr, "niclend: the CNI plugin has lent %s\nDelete the pods that 'niclend status' shows first.\n", strings.Join(each(loans, nameOf), ", "))
 				return statusError(exitRefused)
 			}
-			return a.changePlugins(dir, uninstallPlugin)
+			return a.changePlugins(cmd.Context(), dir, uninstallPlugin)
 		},
 	}
 	cmd.Flags().StringVar(&dir, "cni-bin-dir", "/opt/cni/bin", "`directory` of the CNI plugins")
@@ -100,15 +101,19 @@ the plugin has a NIC on loan, since no other plugin could restore that NIC.`,
 }
 
 // changePlugins calls change for each name that the plugin can have, while no other installer does.
-func (a *app) changePlugins(dir string, change func(path string) (result string, _ error)) error {
-	lock, err := os.Open(dir)
+func (a *app) changePlugins(ctx context.Context, dir string, change func(path string) (result string, _ error)) error {
+	directory, err := os.Open(dir)
 	if err != nil {
 		return fmt.Errorf("--cni-bin-dir %q: %w", dir, err)
 	}
-	defer lock.Close()
-	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
-		return fmt.Errorf("lock %s: %w", dir, err)
+	defer directory.Close()
+	ctx, cancel := context.WithTimeout(ctx, statedir.Patience)
+	defer cancel()
+	release, err := statedir.DirLock(dir).Acquire(ctx)
+	if err != nil {
+		return err
 	}
+	defer release()
 	changes := []pluginChange{}
 	// A drop-in can be a symbolic link to niclend-cni, so that goes last.
 	for _, name := range append(dropInNames(), pluginName) {
@@ -119,7 +124,7 @@ func (a *app) changePlugins(dir string, change func(path string) (result string,
 			changes = append(changes, pluginChange{path, result})
 		}
 	}
-	return errors.Join(err, lock.Sync(), a.print(changes, func(w io.Writer) {
+	return errors.Join(err, directory.Sync(), a.print(changes, func(w io.Writer) {
 		for _, c := range changes {
 			fmt.Fprintf(w, "%s\t%s\n", c.Path, c.Result)
 		}

@@ -1,6 +1,7 @@
 package cli_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -8,9 +9,12 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/niclend/niclend/adapters/internal/cli"
+	"github.com/niclend/niclend/internal/statedir"
 	"github.com/niclend/niclend/internal/testutil/netlab"
 )
 
@@ -125,5 +129,22 @@ func TestInstallCNIWhileItIsCalled(t *testing.T) {
 			}
 		default:
 		}
+	}
+}
+
+func TestStuckInstallerIsNamed(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	release, err := statedir.DirLock(dir).Acquire(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer release()
+	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+	defer cancel()
+	var out strings.Builder
+	status := cli.Main(ctx, []string{"uninstall-cni", "--cni-bin-dir", dir, "--state-dir", t.TempDir()}, nil, &out, &out)
+	if status != 1 || !strings.Contains(out.String(), fmt.Sprint("process ", os.Getpid())) {
+		t.Errorf("status %d: %s", status, &out)
 	}
 }

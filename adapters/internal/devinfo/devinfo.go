@@ -9,7 +9,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/niclend/niclend/adapters/internal/atomicfile"
+	"github.com/niclend/niclend/internal/statedir"
 )
 
 // DevicePluginDir is where Multus looks for a device plugin's files.
@@ -62,5 +62,5 @@ func Write(path string, pci PCI) error {
 	if err != nil {
 		return err
 	}
-	return atomicfile.Write(path, data, 0o444)
+	return statedir.WriteFile(path, data, 0o444)
 }

@@ -6,8 +6,8 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/niclend/niclend/adapters/internal/atomicfile"
 	"github.com/niclend/niclend/adapters/internal/devinfo"
+	"github.com/niclend/niclend/internal/statedir"
 )
 
 func TestWriteReplacesAReadOnlyFile(t *testing.T) {
@@ -26,7 +26,7 @@ func TestWriteReplacesAReadOnlyFile(t *testing.T) {
 	if got, err := devinfo.Read(path); got != want || err != nil {
 		t.Errorf("Read = %+v, %v", got, err)
 	}
-	if err := errors.Join(atomicfile.Remove(path), atomicfile.Remove(path)); err != nil {
+	if err := errors.Join(statedir.RemoveFile(path), statedir.RemoveFile(path)); err != nil {
 		t.Error(err)
 	}
 	if left, _ := os.ReadDir(dir); len(left) != 0 {
