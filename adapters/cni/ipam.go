@@ -20,6 +20,7 @@ import (
 	types100 "github.com/containernetworking/cni/pkg/types/100"
 	"golang.org/x/sys/unix"
 
+	"github.com/niclend/niclend/internal/wait"
 	"github.com/niclend/niclend/netnsmove"
 )
 
@@ -43,12 +44,15 @@ func (c *call) delegate(ctx context.Context, command string) ([]byte, error) {
 	if !ok || name == c.conf.Type {
 		return nil, invalidf("ipam.type %.80q: %w for addresses in %s %q", name, errNoIPAM, envPath, c.env.get(envPath))
 	}
-	out, err := c.execute(ctx, path, command)
 	// The binary is busy while an installer copies over it.
-	for try := 0; errors.Is(err, unix.ETXTBSY) && try < 50; try++ {
-		time.Sleep(100 * time.Millisecond)
+	installing, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	var out []byte
+	var err error
+	wait.Until(installing, 20*time.Millisecond, 100*time.Millisecond, func() bool {
 		out, err = c.execute(ctx, path, command)
-	}
+		return !errors.Is(err, unix.ETXTBSY)
+	})
 	if err == nil {
 		return out, nil
 	}

@@ -23,7 +23,7 @@ import (
 
 const (
 	maxSocketPath = 107
-	// The pause between attempts to register doubles from firstPause to longestPause.
+	// The pause between attempts to register grows from firstPause to longestPause.
 	firstPause, longestPause = 50 * time.Millisecond, time.Second
 	// registerLimit is above the 10 s for which kubelet tries to reach a plugin.
 	registerLimit = 15 * time.Second
@@ -70,23 +70,20 @@ func (r *resource) run(ctx context.Context) error {
 	files.Go(func() { r.keepDeviceInfo(ctx) })
 
 	var logged string
-	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+	wait.Repeat(ctx, firstPause, longestPause, func() (worked bool) {
 		err := r.session(ctx)
 		if ctx.Err() != nil {
-			return nil
+			return false
 		}
 		r.setUnready(fmt.Errorf("not registered: %w", err))
-		if errors.Is(err, errHungUp) {
-			pause, logged = firstPause, ""
-		}
-		if err.Error() != logged {
+		worked = errors.Is(err, errHungUp)
+		if worked || err.Error() != logged {
 			logged = err.Error()
 			r.log.Warn("not registered with kubelet; will keep trying", "error", err)
 		}
-		if !wait.For(ctx, pause) {
-			return nil
-		}
-	}
+		return worked
+	})
+	return nil
 }
 
 // takeOver waits until no other instance serves the resource, and takes the lock

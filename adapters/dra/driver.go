@@ -227,30 +227,37 @@ func (d *Driver) serveKubelet(ctx context.Context, group *errgroup.Group) error 
 
 // awaitNode returns the node's UID and addresses. Until they are known, any NIC
 // could be the one that kubelet needs.
-func (d *Driver) awaitNode(ctx context.Context) (types.UID, []netip.Addr, error) {
-	for pause := firstPause; ; pause = min(2*pause, lastPause) {
-		call, cancel := context.WithTimeout(ctx, apiTimeout)
-		node, err := d.opts.Client.CoreV1().Nodes().Get(call, d.opts.NodeName, metav1.GetOptions{})
-		cancel()
-		if err == nil {
-			var addresses []netip.Addr
-			for _, entry := range node.Status.Addresses {
-				if address, err := netip.ParseAddr(entry.Address); err == nil {
-					addresses = append(addresses, address)
-				}
-			}
-			if len(addresses) > 0 {
-				return node.UID, addresses, nil
-			}
-			err = errors.New("it has no IP address yet")
-		}
-		if ctx.Err() == nil {
+func (d *Driver) awaitNode(ctx context.Context) (uid types.UID, addresses []netip.Addr, err error) {
+	known := wait.Until(ctx, firstPause, lastPause, func() bool {
+		uid, addresses, err = d.readNode(ctx)
+		if err != nil && ctx.Err() == nil {
 			d.log.Warn("cannot read the node; will keep trying", "node", d.opts.NodeName, "error", err)
 		}
-		if !wait.For(ctx, pause) {
-			return "", nil, ctx.Err()
+		return err == nil
+	})
+	if !known {
+		return "", nil, ctx.Err()
+	}
+	return uid, addresses, nil
+}
+
+func (d *Driver) readNode(ctx context.Context) (types.UID, []netip.Addr, error) {
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
+	node, err := d.opts.Client.CoreV1().Nodes().Get(ctx, d.opts.NodeName, metav1.GetOptions{})
+	if err != nil {
+		return "", nil, err
+	}
+	var addresses []netip.Addr
+	for _, entry := range node.Status.Addresses {
+		if address, err := netip.ParseAddr(entry.Address); err == nil { // Others are host names.
+			addresses = append(addresses, address)
 		}
 	}
+	if len(addresses) == 0 {
+		return "", nil, errors.New("it has no IP address yet")
+	}
+	return node.UID, addresses, nil
 }
 
 // noteRegistration stands in for Helper.RegistrationStatus, which reads without a lock.

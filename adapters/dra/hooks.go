@@ -86,9 +86,12 @@ func (d *Driver) startAttach(live *liveSandbox) <-chan error {
 		defer live.attaching.Unlock()
 		err := d.attach(live.ctx, live.pod, live.sandbox)
 		first <- err
-		for pause := time.Second; err != nil && wait.For(live.ctx, pause) && !live.gone(); pause = min(2*pause, lastPause) {
-			err = d.attach(live.ctx, live.pod, live.sandbox)
+		if err == nil || !wait.For(live.ctx, time.Second) {
+			return
 		}
+		wait.Until(live.ctx, time.Second, lastPause, func() bool {
+			return live.gone() || d.attach(live.ctx, live.pod, live.sandbox) == nil
+		})
 	})
 	return first
 }

@@ -27,3 +27,13 @@ func Until(ctx context.Context, shortest, longest time.Duration, done func() boo
 	}
 	return true
 }
+
+// Repeat calls try again and again until ctx ends. It pauses as Until does, and
+// starts over with the shortest pause after each try that worked.
+func Repeat(ctx context.Context, shortest, longest time.Duration, try func() (worked bool)) {
+	for Until(ctx, shortest, longest, try) {
+		if !For(ctx, shortest) {
+			return
+		}
+	}
+}

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -53,22 +54,24 @@ func endpoints(parts []Part, metrics prometheus.Gatherer) http.Handler {
 
 // servePort serves at a TCP address, waiting for it while another process has it.
 func servePort(ctx context.Context, address string, handler http.Handler, log *slog.Logger) error {
-	for first := true; ; first = false {
-		listener, err := net.Listen("tcp", address)
-		if err == nil {
-			log.Info("serving metrics", "address", listener.Addr().String())
-			return serve(ctx, listener, handler)
+	var listener net.Listener
+	var err error
+	warn := sync.OnceFunc(func() { log.Warn("the metrics port is in use; waiting for it", "address", address) })
+	decided := wait.Until(ctx, portRetry, portRetry, func() bool {
+		listener, err = net.Listen("tcp", address)
+		inUse := errors.Is(err, syscall.EADDRINUSE)
+		if inUse {
+			warn()
 		}
-		if !errors.Is(err, syscall.EADDRINUSE) {
-			return err
-		}
-		if first {
-			log.Warn("the metrics port is in use; waiting for it", "address", address)
-		}
-		if !wait.For(ctx, portRetry) {
-			return nil
-		}
+		return !inUse
+	})
+	if !decided {
+		return nil
+	} else if err != nil {
+		return err
 	}
+	log.Info("serving metrics", "address", listener.Addr().String())
+	return serve(ctx, listener, handler)
 }
 
 // serveSocket serves at a Unix socket, replacing one that a killed process left.

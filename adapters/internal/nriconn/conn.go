@@ -90,24 +90,18 @@ func New(opts Options, h Handlers) (*Conn, error) {
 // Run connects, and reconnects with back-off, until ctx ends. No handler is
 // running when it returns, and those of two connections never overlap.
 func (c *Conn) Run(ctx context.Context) {
-	delay, reported := firstDelay, ""
-	for {
+	var reported string
+	wait.Repeat(ctx, firstDelay, lastDelay, func() (worked bool) {
 		synchronized, err := c.serve(ctx)
 		if ctx.Err() != nil {
-			return
+			return false
 		}
-		if synchronized {
-			delay, reported = firstDelay, ""
-		}
-		if err.Error() != reported {
+		if synchronized || err.Error() != reported {
 			reported = err.Error()
 			c.opts.Logger.Warn("no NRI connection, retrying", "socket", c.opts.Socket, "error", err)
 		}
-		if !wait.For(ctx, delay) {
-			return
-		}
-		delay = min(2*delay, lastDelay)
-	}
+		return synchronized
+	})
 }
 
 // Ready returns nil while the plugin is connected and has been synchronized.
