@@ -25,7 +25,7 @@ func (s sandbox) gone() bool {
 }
 
 // claimsOf returns the prepared claims that a pod holds.
-func (d *Driver) claimsOf(podUID string) []*record {
+func (d *Driver) claimsOf(podUID string) ([]*record, error) {
 	return d.store.where(func(r *record) bool { return r.Prepared && r.Pod.UID == podUID })
 }
 
@@ -37,12 +37,13 @@ func (d *Driver) attached(r *record, sandboxID string) bool {
 // attach lends the NICs of all of a pod's claims to a sandbox, or none, and
 // opens their gates. It can be repeated, and finishes what a crash cut short.
 func (d *Driver) attach(ctx context.Context, pod kube.Pod, box sandbox) error {
-	var uids []string
-	for _, r := range d.claimsOf(pod.UID) {
-		uids = append(uids, r.UID)
+	claims, err := d.claimsOf(pod.UID)
+	if err != nil || len(claims) == 0 {
+		return err
 	}
-	if len(uids) == 0 {
-		return nil
+	var uids []string
+	for _, r := range claims {
+		uids = append(uids, r.UID)
 	}
 	unlock, err := d.store.lock(ctx, uids...)
 	if err != nil {
@@ -54,7 +55,11 @@ func (d *Driver) attach(ctx context.Context, pod kube.Pod, box sandbox) error {
 			d.pins.follow(uid) // also if another instance did the work
 		}
 	}()
-	claims := slices.DeleteFunc(d.claimsOf(pod.UID), func(r *record) bool { return !slices.Contains(uids, r.UID) })
+	// Read again, now that the claims are locked.
+	if claims, err = d.claimsOf(pod.UID); err != nil {
+		return err
+	}
+	claims = slices.DeleteFunc(claims, func(r *record) bool { return !slices.Contains(uids, r.UID) })
 	slices.SortStableFunc(claims, func(a, b *record) int { return cmp.Compare(a.Alias, b.Alias) })
 	pending := slices.DeleteFunc(slices.Clone(claims), func(r *record) bool { return d.attached(r, box.ID) })
 	if len(pending) == 0 || ctx.Err() != nil {

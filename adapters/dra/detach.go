@@ -48,15 +48,20 @@ func (d *Driver) detachFrom(ctx context.Context, uid, sandboxID string) error {
 	})
 }
 
-// returnStrays returns a sandbox's NICs whose claim has no record that can be read.
+// returnStrays returns a sandbox's NICs whose claim's record is missing or unusable.
 func (d *Driver) returnStrays(ctx context.Context, sandboxID string) error {
 	loans, err := d.lender.Load().Loans(ctx)
 	var owners []netnsmove.Owner
 	for _, loan := range loans {
-		if uid := loan.Reservation.ID; loan.Labels.Manager == d.opts.DriverName && loan.Owner.ID == sandboxID && validUID(uid) {
-			if r, _ := d.store.get(uid); r == nil {
-				owners, err = append(owners, loan.Owner), errors.Join(err, d.gates.Close(uid))
-			}
+		uid := loan.Reservation.ID
+		if loan.Labels.Manager != d.opts.DriverName || loan.Owner.ID != sandboxID || !validUID(uid) {
+			continue
+		}
+		switch r, failure := d.store.get(uid); {
+		case failure != nil && !isUnusable(failure):
+			err = errors.Join(err, failure)
+		case r == nil:
+			owners, err = append(owners, loan.Owner), errors.Join(err, d.gates.Close(uid))
 		}
 	}
 	return errors.Join(err, d.giveBack(ctx, owners))

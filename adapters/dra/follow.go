@@ -2,6 +2,7 @@ package dra
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	resourceapi "k8s.io/api/resource/v1"
@@ -39,8 +40,11 @@ func (d *Driver) followClaim(ctx context.Context, r *record) error {
 			return nil
 		}
 		if _, err = d.bringUpToDate(ctx, r, claim); err != nil {
-			d.events.Warn(d.holder(consumers(claim)), "NICClaimRefused", err.Error())
-			return err
+			next, unknown := d.holder(consumers(claim))
+			if unknown != nil {
+				return errors.Join(err, unknown)
+			}
+			return d.refuse(next, err)
 		}
 		reconcile.Nudge(d.nudge) // the next pod's sandbox may be waiting
 		return nil

@@ -45,7 +45,10 @@ func (d *Driver) runPodSandbox(ctx context.Context, p *api.PodSandbox) error {
 	if err := d.checkShared(ctx, pod); err != nil {
 		return d.refuse(pod, err)
 	}
-	claims := d.claimsOf(pod.UID)
+	claims, err := d.claimsOf(pod.UID)
+	if err != nil {
+		return d.refuse(pod, err)
+	}
 	if netns == "" {
 		if len(claims) == 0 {
 			return nil
@@ -100,9 +103,12 @@ func (d *Driver) startAttach(live *liveSandbox) <-chan error {
 // does not call Prepare for such a pod, and NRI does not tell of claims, so
 // only the API server knows. If it does not answer, createContainer refuses.
 func (d *Driver) checkShared(ctx context.Context, pod kube.Pod) error {
-	others := d.store.where(func(r *record) bool {
+	others, err := d.store.where(func(r *record) bool {
 		return r.Shareable && r.Prepared && r.Namespace == pod.Namespace && r.Pod.UID != pod.UID
 	})
+	if err != nil {
+		return err
+	}
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
 	for _, r := range others {
@@ -132,7 +138,10 @@ func (d *Driver) stopPodSandbox(ctx context.Context, p *api.PodSandbox) error {
 	id := p.GetId()
 	d.sandboxes.removeIf(func(live *liveSandbox) bool { return live.ID == id })
 	// Not only the claims that name this sandbox: an attach may be about to.
-	claims := d.store.where(func(r *record) bool { return r.Pod.UID == p.GetUid() })
+	claims, err := d.store.where(func(r *record) bool { return r.Pod.UID == p.GetUid() })
+	if err != nil {
+		d.log.Warn("cannot read all claims; reconciling will detach the rest", "sandbox", id, "error", err)
+	}
 	done := make(chan struct{})
 	d.sandboxes.work.Go(func() {
 		defer close(done)
@@ -158,12 +167,12 @@ func (d *Driver) stopPodSandbox(ctx context.Context, p *api.PodSandbox) error {
 // createContainer refuses any container of a pod that lacks a NIC it claimed.
 func (d *Driver) createContainer(ctx context.Context, p *api.PodSandbox, c *api.Container) error {
 	pod := podOf(p)
-	claims := d.store.where(func(r *record) bool {
+	claims, err := d.store.where(func(r *record) bool {
 		return r.Pod.UID == pod.UID ||
 			slices.ContainsFunc(c.GetMounts(), func(m *api.Mount) bool { return m.GetDestination() == d.netnsMount(r.UID) })
 	})
-	if len(claims) == 0 {
-		return nil
+	if err != nil || len(claims) == 0 {
+		return err
 	}
 	for _, r := range claims {
 		if r.Pod.UID != pod.UID {
@@ -183,8 +192,11 @@ func (d *Driver) createContainer(ctx context.Context, p *api.PodSandbox, c *api.
 	}
 	for _, r := range claims {
 		for _, n := range r.NICs {
-			if err := d.verify(ctx, r, n, loans); err != nil {
+			switch err := d.verify(ctx, r, n, loans); {
+			case errors.Is(err, netnsmove.ErrNoLoan), errors.Is(err, nic.ErrNotFound):
 				return fmt.Errorf("claim %s: %s (%s) is not in the pod: %w", r, n.Interface.Name, n.Name, err)
+			case err != nil:
+				return fmt.Errorf("claim %s: cannot tell whether %s (%s) is in the pod: %w", r, n.Interface.Name, n.Name, err)
 			}
 		}
 	}
@@ -201,10 +213,8 @@ func (d *Driver) verify(ctx context.Context, r *record, n claimedNIC, loans []ne
 	if n.Device.Userspace != nil {
 		return nil
 	}
-	if _, err := d.lender.Load().LinkStatus(ctx, loans[i]); errors.Is(err, nic.ErrNotFound) {
-		return advise(err)
-	}
-	return nil
+	_, err := d.lender.Load().LinkStatus(ctx, loans[i])
+	return advise(err)
 }
 
 func indexOfLoan(loans []netnsmove.Loan, r *record, n claimedNIC) int {

@@ -41,16 +41,21 @@ func consumers(claim *resourceapi.ResourceClaim) (pods []kube.Pod) {
 
 // holder picks the pod that gets a claim. Two pods that share two claims must not
 // get one each, and the claims may list them in different orders.
-func (d *Driver) holder(pods []kube.Pod) kube.Pod {
-	if len(pods) > 1 {
-		holding := slices.DeleteFunc(slices.Clone(pods), func(pod kube.Pod) bool {
-			return !slices.ContainsFunc(d.claimsOf(pod.UID), func(r *record) bool { return r.Shareable })
-		})
-		if len(holding) > 0 {
-			pods = holding
-		}
+func (d *Driver) holder(pods []kube.Pod) (kube.Pod, error) {
+	if len(pods) == 1 {
+		return pods[0], nil
 	}
-	return slices.MinFunc(pods, func(a, b kube.Pod) int { return cmp.Compare(a.UID, b.UID) })
+	shared, err := d.store.where(func(r *record) bool { return r.Prepared && r.Shareable })
+	if err != nil {
+		return kube.Pod{}, err
+	}
+	holding := slices.DeleteFunc(slices.Clone(pods), func(pod kube.Pod) bool {
+		return !slices.ContainsFunc(shared, func(r *record) bool { return r.Pod.UID == pod.UID })
+	})
+	if len(holding) > 0 {
+		pods = holding
+	}
+	return slices.MinFunc(pods, func(a, b kube.Pod) int { return cmp.Compare(a.UID, b.UID) }), nil
 }
 
 // plan makes the record of a claim, with the NICs in the order of their names
@@ -60,10 +65,14 @@ func (d *Driver) plan(claim *resourceapi.ResourceClaim) (*record, error) {
 	if len(pods) == 0 {
 		return nil, errors.New("the claim is not reserved for a pod; a NIC cannot go to a group of pods")
 	}
+	pod, err := d.holder(pods)
+	if err != nil {
+		return nil, err
+	}
 	owner := metav1.GetControllerOfNoCopy(claim)
 	r := &record{
 		UID: string(claim.UID), Namespace: claim.Namespace, Name: claim.Name, Alias: claim.Name,
-		Pod: d.holder(pods), Shareable: owner == nil || owner.Kind != "Pod",
+		Pod: pod, Shareable: owner == nil || owner.Kind != "Pod",
 	}
 	if alias := claim.Annotations[resourceapi.PodResourceClaimAnnotation]; len(validation.IsDNS1123Label(alias)) == 0 {
 		r.Alias = alias

@@ -72,7 +72,7 @@ func (d *Driver) publish(ctx context.Context, helper *kubeletplugin.Helper) erro
 // withoutUnhealthy keeps faulty NICs from the scheduler. One that a claim holds stays.
 func (d *Driver) withoutUnhealthy(offers []offer) []offer {
 	claimed := map[string]bool{}
-	records, _ := d.store.list() // reconciling reports damage
+	records, _, _ := d.store.list() // In doubt a faulty NIC is withheld. Reconciling reports why.
 	for _, r := range records {
 		for _, n := range r.NICs {
 			claimed[n.Name] = true

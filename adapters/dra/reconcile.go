@@ -22,7 +22,7 @@ func (d *Driver) reconcile(ctx context.Context) {
 	following.Go(func() {
 		report := d.reporter(ctx)
 		for range due {
-			records, _ := d.store.list() // sweep reports damage
+			records, _, _ := d.store.list() // sweep reports what is missing
 			report(forEach(ctx, records, d.followClaim))
 		}
 	})
@@ -78,7 +78,7 @@ func (d *Driver) alive(loan netnsmove.Loan) bool {
 // sweep brings every claim in line with its sandbox.
 func (d *Driver) sweep(ctx context.Context) error {
 	d.sandboxes.removeIf(func(live *liveSandbox) bool { return live.gone() })
-	records, damage := d.store.list()
+	records, damage, unread := d.store.list()
 	d.pins.followAll(records)
 	loans, err := d.lender.Load().Loans(ctx)
 	if err == nil {
@@ -87,7 +87,7 @@ func (d *Driver) sweep(ctx context.Context) error {
 			return d.followSandbox(ctx, r, loans)
 		})
 	}
-	return errors.Join(damage, err)
+	return errors.Join(damage, unread, err)
 }
 
 // followSandbox detaches a claim whose sandbox is gone, and attaches one whose

@@ -59,12 +59,12 @@ func (d *Driver) writeStatuses(ctx context.Context) {
 		if stopped {
 			return
 		}
-		r, _ := d.store.get(uid) // reconciling reports damage
+		r, _ := d.store.get(uid) // Reconciling reports a failure, and queues the claim again.
 		if r == nil || !r.Prepared || r.Condition.Reason == "" || reflect.DeepEqual(r, written[uid]) {
 			d.statuses.Forget(uid)
 		} else if err := d.writeStatus(ctx, r); err == nil {
 			d.statuses.Forget(uid)
-			maps.DeleteFunc(written, func(uid string, _ *record) bool { return !d.store.has(uid) })
+			maps.DeleteFunc(written, func(uid string, _ *record) bool { return d.store.lacks(uid) })
 			written[uid] = r
 		} else if delete(written, uid); ctx.Err() == nil {
 			d.log.Warn("cannot write a claim's status; will try again", "uid", uid, "error", err)

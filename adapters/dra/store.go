@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -100,9 +101,10 @@ func (s store) claims() statedir.Dir { return statedir.Dir(filepath.Join(s.dir, 
 // infoPath is the file that the claim's containers get.
 func (s store) infoPath(uid string) string { return filepath.Join(s.dir, "info", uid+".json") }
 
-func (s store) has(uid string) bool {
+// lacks reports whether a claim is known to have no record.
+func (s store) lacks(uid string) bool {
 	_, err := os.Stat(s.claims().Path(uid))
-	return err == nil
+	return errors.Is(err, fs.ErrNotExist)
 }
 
 // get returns nil if there is no such record.
@@ -127,29 +129,34 @@ func (s store) get(uid string) (*record, error) {
 	return &r, nil
 }
 
-// list returns the records that it can read, in the order of their UIDs, and
-// what is wrong with the others.
-func (s store) list() (records []*record, err error) {
-	uids, err := s.claims().Keys()
-	for _, uid := range uids {
-		r, failure := s.get(uid)
-		if err = errors.Join(err, failure); r != nil {
-			records = append(records, r)
-		}
-	}
-	return records, err
+// isUnusable reports whether get has read a record but cannot make sense of it.
+// Any other error of get says nothing about the record.
+func isUnusable(err error) bool {
+	return errors.Is(err, ipstate.ErrDamaged) || errors.Is(err, ipstate.ErrNewerFormat)
 }
 
-// where returns the readable records that match. Reconciling reports the
-// others, which must not keep unrelated pods from starting.
-func (s store) where(match func(*record) bool) (records []*record) {
-	all, _ := s.list()
-	for _, r := range all {
-		if match(r) {
+// list returns the sound records in the order of their UIDs, and what is wrong
+// with the unusable ones. After an error, sound records may be missing.
+func (s store) list() (records []*record, damage, err error) {
+	uids, err := s.claims().Keys()
+	for _, uid := range uids {
+		switch r, failure := s.get(uid); {
+		case isUnusable(failure):
+			damage = errors.Join(damage, failure)
+		case failure != nil:
+			err = errors.Join(err, failure)
+		case r != nil:
 			records = append(records, r)
 		}
 	}
-	return records
+	return records, damage, err
+}
+
+// where returns the sound records that match. After an error, some may be missing.
+// Reconciling reports the unusable ones, which must not keep unrelated pods from starting.
+func (s store) where(match func(*record) bool) ([]*record, error) {
+	records, _, err := s.list()
+	return slices.DeleteFunc(records, func(r *record) bool { return !match(r) }), err
 }
 
 func (s store) put(r *record) error {
