@@ -3,6 +3,7 @@ package cni
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"slices"
 
@@ -29,19 +30,32 @@ func (c *call) add(ctx context.Context) error {
 	if len(c.conf.ignored) > 0 {
 		c.log.Warn(`ignoring top-level keys; this plugin's own go under "niclend"`, "keys", c.conf.ignored)
 	}
+	if err := c.loadAMD(); err != nil {
+		return err
+	}
 	// The loan would record a NIC that came home bare from amd-host-device as it is now.
 	if err := c.recallListed(ctx, request.Device); err != nil {
 		return err
 	}
 	if err := c.lend(ctx, request, result); err != nil {
-		// After a repeated ADD, the addresses are those of an attachment that stands.
-		loans, _ := c.lender.Loans(ctx)
-		if slices.ContainsFunc(loans, func(l netnsmove.Loan) bool { return l.Owner == request.Owner && l.Phase == netnsmove.PhaseLent }) {
-			return err
-		}
-		return errors.Join(err, c.release(context.WithoutCancel(ctx)))
+		return errors.Join(err, c.releaseUnused(context.WithoutCancel(ctx), request.Owner))
 	}
 	return nil
+}
+
+// releaseUnused releases the addresses after a failed ADD, unless a NIC may have
+// them: that of an earlier ADD, or one that did not get home. The runtime's DEL
+// releases them in that case.
+func (c *call) releaseUnused(ctx context.Context, owner netnsmove.Owner) error {
+	loans, err := c.lender.Loans(ctx)
+	if err != nil {
+		return fmt.Errorf("cannot tell whether the addresses are in use: %w", err)
+	}
+	// A damaged record may not say whose it is.
+	if slices.ContainsFunc(loans, func(l netnsmove.Loan) bool { return l.Owner == owner || l.Owner.ID == "" }) {
+		return nil
+	}
+	return c.release(ctx)
 }
 
 // lend runs IPAM first, so that its failure costs no move and the NIC is set up in one step.

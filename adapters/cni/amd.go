@@ -56,18 +56,27 @@ func splitAMD(data []byte) (raw map[string]json.RawMessage, err error) {
 	return raw, err
 }
 
-// amdEntries tolerates a missing or broken file: the alias still names the NIC.
-func (c *call) amdEntries() []amdEntry {
+// loadAMD reads amd-host-device's file for amdEntries. A broken file is tolerated,
+// as the alias still names the NIC. So is one that is denied to a rootless runtime,
+// which cannot have the NICs that it lists. Any other failure to read is an error.
+func (c *call) loadAMD() error {
 	data, err := os.ReadFile(amdFile)
-	var entries []amdEntry
-	if err == nil {
-		entries, err = parseAMD(data)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil
+	case err == nil:
+		c.amd, err = parseAMD(data)
+	case !errors.Is(err, fs.ErrPermission):
+		return err
 	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err != nil {
 		c.log.Warn("cannot read amd-host-device's file", "path", amdFile, "error", err)
 	}
-	return entries
+	return nil
 }
+
+// amdEntries returns what loadAMD has read.
+func (c *call) amdEntries() []amdEntry { return c.amd }
 
 // dropAMDEntry rewrites the file without one device. The lock orders this
 // plugin's processes; the old plugin takes none.

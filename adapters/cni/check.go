@@ -17,12 +17,26 @@ func (c *call) check(ctx context.Context) error {
 	if _, err := parseResult(c.conf.PrevResult); err != nil {
 		return failf(types.ErrDecodingFailure, "prevResult: %w", err)
 	}
-	err := c.lender.Check(ctx, c.env.owner())
-	// A runtime may tear down a pod that fails CHECK, so one from before the switch passes.
-	if err != nil && (!errors.Is(err, netnsmove.ErrNoLoan) || !c.holdsForeign(ctx)) {
+	if err := c.checkLoan(ctx); err != nil {
 		return err
 	}
-	_, err = c.delegate(ctx, "CHECK")
+	_, err := c.delegate(ctx, "CHECK")
+	return err
+}
+
+// checkLoan also passes a loan from before the switch to this plugin, since a
+// runtime may tear down a pod that fails CHECK.
+func (c *call) checkLoan(ctx context.Context) error {
+	err := c.lender.Check(ctx, c.env.owner())
+	if !errors.Is(err, netnsmove.ErrNoLoan) {
+		return err
+	}
+	if err := c.loadAMD(); err != nil {
+		return err
+	}
+	if c.holdsForeign(ctx) {
+		return nil
+	}
 	return err
 }
 

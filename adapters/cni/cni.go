@@ -78,6 +78,7 @@ type call struct {
 	host           nic.Options
 	lender         *netnsmove.Lender
 	log            *slog.Logger
+	amd            []amdEntry // set by loadAMD
 }
 
 // verb is a CNI command that takes a network configuration.

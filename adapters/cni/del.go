@@ -13,16 +13,31 @@ import (
 	"github.com/niclend/niclend/netnsmove"
 )
 
-// del releases the addresses last, so that no other pod gets one that is still in use.
+// del releases the addresses only after the return, so that no other pod gets one
+// that is still in use.
 func (c *call) del(ctx context.Context) error {
-	owner := c.env.owner()
-	// If the records cannot be read, Return says so.
-	loans, _ := c.lender.Loans(ctx)
-	err := c.lender.Return(ctx, owner)
-	if err == nil {
-		err = c.takeOver(ctx, slices.ContainsFunc(loans, func(l netnsmove.Loan) bool { return l.Owner == owner }))
+	if err := c.unlessLasting(c.giveBack(ctx)); err != nil {
+		return err
 	}
-	return errors.Join(c.unlessLasting(err), c.release(ctx))
+	return c.release(ctx)
+}
+
+// giveBack returns the attachment's NIC, whichever plugin lent it.
+func (c *call) giveBack(ctx context.Context) error {
+	owner := c.env.owner()
+	loans, listErr := c.lender.Loans(ctx)
+	if err := c.lender.Return(ctx, owner); err != nil {
+		return err
+	}
+	// A failure to read other NICs' records matters only if this one's was not found.
+	hadRecord := slices.ContainsFunc(loans, func(l netnsmove.Loan) bool { return l.Owner == owner })
+	if listErr != nil && !hadRecord {
+		return listErr
+	}
+	if err := c.loadAMD(); err != nil {
+		return err
+	}
+	return c.takeOver(ctx, hadRecord)
 }
 
 // unlessLasting drops the errors that a runtime's retry would not mend. The
@@ -51,12 +66,14 @@ func (c *call) gc(ctx context.Context) error {
 			errs = append(errs, c.unlessLasting(c.lender.Return(ctx, loan.Owner)))
 		}
 	}
+	if err := errors.Join(errs...); err != nil {
+		return err // An orphan may still have its addresses.
+	}
 	// An IPAM plugin takes a missing list for an empty one, and would release every address.
 	if valid != nil {
 		_, err = c.delegate(ctx, "GC")
-		errs = append(errs, err)
 	}
-	return errors.Join(errs...)
+	return err
 }
 
 // validOwners returns nil if the runtime sent no list of attachments.

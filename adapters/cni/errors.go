@@ -1,6 +1,7 @@
 package cni
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -47,6 +48,7 @@ func codeOf(err error) uint {
 		err  error
 		code uint
 	}{
+		{context.DeadlineExceeded, types.ErrTryAgainLater}, // as when a lock's holder is stuck
 		{netnsmove.ErrBusy, types.ErrTryAgainLater},
 		{netnsmove.ErrNoCarrier, types.ErrTryAgainLater},
 		{netnsmove.ErrUnfinished, types.ErrTryAgainLater},

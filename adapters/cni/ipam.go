@@ -6,6 +6,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"io/fs"
 	"net"
 	"os"
 	"os/exec"
@@ -39,16 +41,18 @@ func (c *call) delegate(ctx context.Context, command string) ([]byte, error) {
 	if name == "" {
 		return nil, nil
 	}
-	path, ok := findPlugin(name, c.env.get(envPath))
+	path, err := findPlugin(name, c.env.get(envPath))
+	if err != nil {
+		return nil, fmt.Errorf("find IPAM plugin: %w", err)
+	}
 	// Delegating to the type that is running would never end.
-	if !ok || name == c.conf.Type {
+	if path == "" || name == c.conf.Type {
 		return nil, invalidf("ipam.type %.80q: %w for addresses in %s %q", name, errNoIPAM, envPath, c.env.get(envPath))
 	}
 	// The binary is busy while an installer copies over it.
 	installing, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	var out []byte
-	var err error
 	wait.Until(installing, 20*time.Millisecond, 100*time.Millisecond, func() bool {
 		out, err = c.execute(ctx, path, command)
 		return !errors.Is(err, unix.ETXTBSY)
@@ -76,17 +80,26 @@ func (c *call) execute(ctx context.Context, path, command string) ([]byte, error
 	return cmd.Output()
 }
 
-func findPlugin(name, dirs string) (string, bool) {
+// findPlugin returns an empty path if the plugin is in none of the directories.
+func findPlugin(name, dirs string) (string, error) {
 	if strings.Contains(name, "/") {
-		return "", false
+		return "", nil
 	}
 	for _, dir := range filepath.SplitList(dirs) {
-		path, err := filepath.Abs(filepath.Join(dir, name))
-		if info, statErr := os.Stat(path); dir != "" && err == nil && statErr == nil && info.Mode().IsRegular() {
-			return path, true
+		if dir == "" {
+			continue
+		}
+		path := filepath.Join(dir, name)
+		switch info, err := os.Stat(path); {
+		case errors.Is(err, fs.ErrNotExist), errors.Is(err, unix.ENOTDIR), errors.Is(err, unix.ENAMETOOLONG), errors.Is(err, unix.EINVAL):
+			// Nothing has this name, or can have it.
+		case err != nil:
+			return "", err
+		case info.Mode().IsRegular():
+			return filepath.Abs(path)
 		}
 	}
-	return "", false
+	return "", nil
 }
 
 // allocate asks the IPAM plugin for addresses. Without one the result is empty.
