@@ -2,49 +2,75 @@ package deviceplugin
 
 import (
 	"context"
+	"errors"
+	"maps"
 	"path/filepath"
+	"time"
 
 	"github.com/niclend/niclend/adapters/internal/devinfo"
+	"github.com/niclend/niclend/adapters/internal/pool"
 	"github.com/niclend/niclend/internal/statedir"
 	"github.com/niclend/niclend/nic"
 )
+
+// deviceInfoRetry is the pause after a failure to write or remove a device-info file.
+const deviceInfoRetry = time.Second
 
 // keepDeviceInfo keeps a file for each PCI NIC until ctx ends. Allocate alone
 // would not do: Multus reads them for each new sandbox, also after a
 // restart of the plugin, when kubelet does not allocate again.
 func (r *resource) keepDeviceInfo(ctx context.Context) {
 	written := map[string]devinfo.PCI{}
-	for stopping := false; ; {
+	for failing := false; ctx.Err() == nil; {
 		entries, changed := r.current()
-		wanted := map[string]bool{}
-		for _, e := range entries {
-			if stopping || e.Device.PCI == nil {
-				continue
-			}
-			path, info := r.deviceInfo(e.Device)
-			if wanted[path] = true; written[path] != info {
-				r.writeDeviceInfo(path, info)
-				written[path] = info
-			}
+		err := r.syncDeviceInfo(written, entries)
+		if err != nil && !failing {
+			r.log.Warn("cannot update a device-info file; will keep trying", "error", err)
 		}
-		for path := range written {
-			if wanted[path] {
-				continue
-			}
-			delete(written, path)
-			if err := statedir.RemoveFile(path); err != nil {
-				r.log.Warn("cannot remove a device-info file", "error", err)
-			}
-		}
-		if stopping {
-			return
+		failing = err != nil
+		var retry <-chan time.Time
+		if failing {
+			retry = time.After(deviceInfoRetry)
 		}
 		select {
 		case <-ctx.Done():
-			stopping = true
 		case <-changed:
+		case <-retry:
 		}
 	}
+	if err := r.syncDeviceInfo(written, nil); err != nil {
+		r.log.Warn("cannot remove a device-info file", "error", err)
+	}
+}
+
+// syncDeviceInfo writes the entries' files and removes the others. It keeps
+// written equal to what is on disk, so that the next call makes up for a failure.
+func (r *resource) syncDeviceInfo(written map[string]devinfo.PCI, entries []pool.Entry) error {
+	var errs []error
+	unwanted := maps.Clone(written)
+	for _, e := range entries {
+		if e.Device.PCI == nil {
+			continue
+		}
+		path, info := r.deviceInfo(e.Device)
+		delete(unwanted, path)
+		if written[path] == info {
+			continue
+		}
+		if err := devinfo.Write(path, info); err != nil {
+			errs = append(errs, err)
+		} else {
+			written[path] = info
+		}
+	}
+	for path := range unwanted {
+		if err := statedir.RemoveFile(path); err != nil {
+			errs = append(errs, err)
+		} else {
+			delete(written, path)
+		}
+	}
+	return errors.Join(errs...)
 }
 
 // deviceInfo returns the path and the content of a PCI NIC's file.

@@ -9,8 +9,10 @@ import (
 	"io/fs"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/containerd/nri/pkg/api"
@@ -171,7 +173,11 @@ func (p *Plugin) configure(ctx context.Context, s *sandbox) outcome {
 		return outcome{err: wanted.blame(err)}
 	}
 	defer ns.Close()
-	c := change{lender: p.lender, ns: ns, node: nodeAddresses(*s.ips.Load()), admitted: s.admitted.Load()}
+	node, err := nodeAddresses(*s.ips.Load())
+	if err != nil && len(wanted) > 0 {
+		return outcome{err: wanted.blame(err)}
+	}
+	c := change{lender: p.lender, ns: ns, node: node, admitted: s.admitted.Load()}
 	if tooMany != nil {
 		c.problems = append(c.problems, tooMany)
 	}
@@ -209,7 +215,7 @@ func (s *sandbox) open() (*namespace.Handle, error) {
 
 // nodeAddresses returns the addresses from which kubelet probes a pod. They are
 // whatever the node's routes choose, often a bridge's and not the node IP.
-func nodeAddresses(podIPs []string) (addrs []netip.Addr) {
+func nodeAddresses(podIPs []string) (addrs []netip.Addr, _ error) {
 	for _, text := range podIPs {
 		ip, err := netip.ParseAddr(text)
 		if err != nil {
@@ -217,13 +223,20 @@ func nodeAddresses(podIPs []string) (addrs []netip.Addr) {
 		}
 		// Connecting a UDP socket looks up the route and sends nothing.
 		conn, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(ip, 9)))
-		if err != nil {
+		if isOutOfResources(err) {
+			return nil, fmt.Errorf("find the address that kubelet probes from: %w", err)
+		} else if err != nil {
 			continue // kubelet cannot reach it either
 		}
 		addrs = append(addrs, conn.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap().WithZone(""))
 		_ = conn.Close()
 	}
-	return addrs
+	return addrs, nil
+}
+
+func isOutOfResources(err error) bool {
+	errno, _ := errors.AsType[syscall.Errno](err)
+	return slices.Contains([]syscall.Errno{syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM, syscall.ENOBUFS, syscall.EAGAIN}, errno)
 }
 
 // load picks up where another process left off. A record that is missing or

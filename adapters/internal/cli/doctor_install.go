@@ -2,8 +2,8 @@ package cli
 
 import (
 	"context"
-	"debug/buildinfo"
-	"os"
+	"errors"
+	"io/fs"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -80,13 +80,16 @@ func (d *doctor) checkBinaries(context.Context) (findings []finding) {
 	var ours, others, versions []string
 	for _, name := range slices.Compact(names) {
 		path := filepath.Join(d.cniBinDir, name)
-		if file, err := os.Stat(path); err != nil || !file.Mode().IsRegular() {
+		switch info, err := readBuildInfo(path); {
+		case errors.Is(err, fs.ErrNotExist):
 			if slices.Contains(d.dropIns, name) {
 				findings = append(findings, found(failed, "Copy niclend-cni there.", "%s is missing", path)...)
 			}
-		} else if info, err := buildinfo.ReadFile(path); err == nil && version.Contains(info) {
-			ours, versions = append(ours, name), append(versions, version.Of(info))
-		} else {
+		case err != nil:
+			findings = append(findings, found(failed, "Run as root, or check --cni-bin-dir.", "%v", err)...)
+		case version.Contains(&info):
+			ours, versions = append(ours, name), append(versions, version.Of(&info))
+		default:
 			others = append(others, name)
 		}
 	}

@@ -60,8 +60,10 @@ A drop-in name that already is niclend-cni is upgraded along with it.`,
 				return fmt.Errorf("--cni-bin-dir %q: %w", dir, err)
 			}
 			return a.changePlugins(cmd.Context(), dir, func(path string) (string, error) {
-				if name := filepath.Base(path); name != pluginName && !slices.Contains(dropIns, name) && !isPlugin(path) {
-					return "", nil
+				if name := filepath.Base(path); name != pluginName && !slices.Contains(dropIns, name) {
+					if ours, err := isPlugin(path); !ours {
+						return "", err
+					}
 				}
 				return installPlugin(path, program)
 			})
@@ -142,18 +144,35 @@ func readPlugin(path string) ([]byte, error) {
 		}
 		path = filepath.Join(filepath.Dir(self), pluginName)
 	}
-	if !isPlugin(path) {
+	if ours, err := isPlugin(path); err != nil {
+		return nil, err
+	} else if !ours {
 		return nil, usagef("%s is missing or is not niclend-cni: name the plugin with --from", path)
 	}
 	return os.ReadFile(path)
 }
 
-func isPlugin(path string) bool {
+func isPlugin(path string) (bool, error) {
+	info, err := readBuildInfo(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	return info.Path == pluginPackage, err
+}
+
+// readBuildInfo returns an empty result for a file that is no Go program. An
+// error means that the file is missing or cannot be read.
+func readBuildInfo(path string) (buildinfo.BuildInfo, error) {
 	if file, err := os.Stat(path); err != nil || !file.Mode().IsRegular() {
-		return false
+		return buildinfo.BuildInfo{}, err
 	}
 	info, err := buildinfo.ReadFile(path)
-	return err == nil && info.Path == pluginPackage
+	if _, unreadable := errors.AsType[*fs.PathError](err); unreadable {
+		return buildinfo.BuildInfo{}, err
+	} else if err != nil {
+		return buildinfo.BuildInfo{}, nil
+	}
+	return *info, nil
 }
 
 func installPlugin(path string, program []byte) (result string, err error) {
@@ -162,12 +181,16 @@ func installPlugin(path string, program []byte) (result string, err error) {
 	_ = os.Remove(staged)
 	defer os.Remove(staged)
 
+	ours, err := isPlugin(path)
+	if err != nil {
+		return "", err
+	}
 	switch file, err := os.Lstat(path); {
 	case errors.Is(err, fs.ErrNotExist):
 		result = "installed"
 	case err != nil:
 		return "", err
-	case isPlugin(path):
+	case ours:
 		if old, _ := os.ReadFile(path); file.Mode() == 0o755 && bytes.Equal(old, program) {
 			return "up to date", nil
 		}
@@ -200,8 +223,8 @@ func keepPlugin(path, staged string) error {
 }
 
 func uninstallPlugin(path string) (result string, _ error) {
-	if !isPlugin(path) {
-		return "", nil
+	if ours, err := isPlugin(path); !ours {
+		return "", err
 	}
 	if err := os.Rename(path+keptSuffix, path); !errors.Is(err, fs.ErrNotExist) {
 		return "put back", err

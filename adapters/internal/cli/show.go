@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/netip"
@@ -41,6 +42,8 @@ func (a *app) showCommand() *cobra.Command {
 					}
 					if s, err := a.lender.LinkStatus(cmd.Context(), loan); err == nil {
 						field(w, "Link now", fmt.Sprintf("%s, %d bytes in, %d out", linkState(s.Up, s.Carrier), s.RxBytes, s.TxBytes))
+					} else if !errors.Is(err, nic.ErrNotFound) {
+						field(w, "Link now", "unknown: "+err.Error())
 					}
 				}
 			})

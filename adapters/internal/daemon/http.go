@@ -80,6 +80,8 @@ func serveSocket(ctx context.Context, path string, handler http.Handler) error {
 		if conn, err := net.Dial("unix", path); err == nil {
 			conn.Close()
 			return fmt.Errorf("another process serves %s: give each instance a --probe-socket of its own", path)
+		} else if !errors.Is(err, syscall.ECONNREFUSED) {
+			return fmt.Errorf("cannot tell whether another process serves %s: %w", path, err)
 		}
 		if err := os.Remove(path); err != nil {
 			return err
