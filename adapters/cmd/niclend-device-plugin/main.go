@@ -9,11 +9,11 @@ import (
 	"io"
 	"os"
 	"slices"
-	"text/tabwriter"
 	"time"
 
 	"github.com/niclend/niclend/adapters/deviceplugin"
 	"github.com/niclend/niclend/adapters/internal/daemon"
+	"github.com/niclend/niclend/adapters/internal/terminal"
 )
 
 func main() {
@@ -72,8 +72,8 @@ func printSelection(ctx context.Context, w io.Writer, plugin *deviceplugin.Plugi
 	if err != nil {
 		return err
 	}
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "RESOURCE\tID\tNAME\tSTATE")
+	table := terminal.NewTable(w)
+	table.Line("RESOURCE", "ID", "NAME", "STATE")
 	for _, s := range selected {
 		state := "healthy"
 		if s.Withheld {
@@ -81,11 +81,11 @@ func printSelection(ctx context.Context, w io.Writer, plugin *deviceplugin.Plugi
 		} else if s.Problem != "" {
 			state = "unhealthy: " + s.Problem
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", s.Resource, s.Device.ID, cmp.Or(s.Device.Name, "-"), state)
+		table.Line(s.Resource, s.Device.ID, cmp.Or(s.Device.Name, "-"), state)
 	}
 	for _, resource := range plugin.Resources() {
 		if !slices.ContainsFunc(selected, func(s deviceplugin.Selected) bool { return s.Resource == resource }) {
-			fmt.Fprintf(table, "%s\t-\t-\tselects nothing on this node\n", resource)
+			table.Line(resource, "-", "-", "selects nothing on this node")
 		}
 	}
 	return table.Flush()

@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/niclend/niclend/adapters/internal/terminal"
 	"github.com/niclend/niclend/adapters/internal/version"
 	"github.com/niclend/niclend/ipstate"
 	"github.com/niclend/niclend/netnsmove"
@@ -72,7 +73,10 @@ func Main(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io
 		err = usageError{err}
 	}
 	status, advice := classify(err, cmd.CommandPath())
-	fmt.Fprintf(stderr, "niclend: %v\n%s", strings.TrimSpace(err.Error()), advice)
+	a.warnf("%v", err)
+	if advice != "" {
+		fmt.Fprintln(stderr, terminal.Escape(advice))
+	}
 	return status
 }
 
@@ -139,10 +143,10 @@ func (a *app) open() error {
 // classify returns the exit status for an error, and a line on what to do.
 func classify(err error, command string) (int, string) {
 	if _, ok := errors.AsType[usageError](err); ok {
-		return exitUsage, fmt.Sprintf("See '%s --help'.\n", command)
+		return exitUsage, fmt.Sprintf("See '%s --help'.", command)
 	}
 	if busy, ok := errors.AsType[*netnsmove.BusyError](err); ok {
-		return exitRefused, fmt.Sprintf("To take it back: niclend return --owner %s\n", busy.Loan.Owner)
+		return exitRefused, fmt.Sprintf("To take it back: niclend return --owner %s", busy.Loan.Owner)
 	}
 	for _, known := range []struct {
 		err    error
@@ -163,7 +167,7 @@ func classify(err error, command string) (int, string) {
 		{nic.ErrInvalid, exitUsage, "See '" + command + " --help'."},
 	} {
 		if errors.Is(err, known.err) {
-			return known.status, known.advice + "\n"
+			return known.status, known.advice
 		}
 	}
 	return exitFailure, ""

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/niclend/niclend/adapters/internal/terminal"
 	"github.com/niclend/niclend/netnsmove"
 )
 
@@ -23,7 +24,12 @@ func completeWith(cmd *cobra.Command, flag string, words ...string) {
 	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp))
 }
 
-// completer offers words, each with a description after a tab. Cobra parses the
+// completion is a word to offer, made safe for the shell to print.
+func completion(word, description string) string {
+	return cobra.CompletionWithDesc(terminal.Escape(word), terminal.Escape(description))
+}
+
+// completer offers words that come from completion. Cobra parses the
 // flags of a completion after its hooks have run, so this opens the app again.
 func (a *app) completer(words func(*cobra.Command) []string) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
@@ -40,7 +46,7 @@ func (a *app) completeNICs(keep func(listed) bool) cobra.CompletionFunc {
 		nics, _ := a.inventory(cmd.Context())
 		for _, n := range nics {
 			if keep(n) {
-				words = append(words, cmp.Or(n.Name, n.ID)+"\t"+n.stateText())
+				words = append(words, completion(cmp.Or(n.Name, n.ID), n.stateText()))
 			}
 		}
 		return words
@@ -59,5 +65,5 @@ func (a *app) completeLoans(word func(netnsmove.Loan) string) cobra.CompletionFu
 // completeNetns offers the names of ip-netns(8), and then files.
 func completeNetns(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
 	entries, _ := os.ReadDir(netnsDir)
-	return each(entries, os.DirEntry.Name), cobra.ShellCompDirectiveDefault
+	return each(entries, func(e os.DirEntry) string { return terminal.Escape(e.Name()) }), cobra.ShellCompDirectiveDefault
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"slices"
@@ -14,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
+	"github.com/niclend/niclend/adapters/internal/terminal"
 	"github.com/niclend/niclend/internal/namespace"
 	"github.com/niclend/niclend/internal/rdma"
 )
@@ -60,11 +60,11 @@ The exit status is 1 if a check failed; warnings leave it 0.`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			d.needsNRI = d.draConfig != "" || cmd.Flags().Changed("nri-socket")
 			findings := d.examine(cmd.Context())
-			err := a.print(findings, func(w io.Writer) {
+			err := a.print(findings, func(w terminal.Table) {
 				for _, f := range findings {
 					row(w, f.Result, f.Check, f.Detail)
 					if f.Fix != "" {
-						fmt.Fprintf(w, "\t\t-> %s\n", f.Fix)
+						w.Line("", "", "-> "+f.Fix)
 					}
 				}
 			})

@@ -2,12 +2,12 @@ package cli
 
 import (
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/niclend/niclend/adapters/internal/terminal"
 	"github.com/niclend/niclend/netnsmove"
 )
 
@@ -20,7 +20,7 @@ func (a *app) forgetCommand() *cobra.Command {
 'niclend status'. The record is the only copy of the NIC's configuration, so this
 is for one that is damaged, or whose return can never finish.`,
 		Args:              oneArgument("a loan"),
-		ValidArgsFunction: a.completeLoans(func(l netnsmove.Loan) string { return l.ID + "\t" + string(l.Phase) }),
+		ValidArgsFunction: a.completeLoans(func(l netnsmove.Loan) string { return completion(l.ID, string(l.Phase)) }),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			loans, err := a.lender.Loans(cmd.Context())
 			if err != nil {
@@ -37,8 +37,8 @@ is for one that is damaged, or whose return can never finish.`,
 			if err := a.lender.Forget(cmd.Context(), loan.ID); err != nil {
 				return err
 			}
-			return a.print(loan, func(w io.Writer) {
-				fmt.Fprintf(w, "Forgot %s. No link was changed.\n", loan.ID)
+			return a.print(loan, func(w terminal.Table) {
+				w.Linef("Forgot %s. No link was changed.", loan.ID)
 				field(w, "Not restored", loan.Unfinished...)
 			})
 		},

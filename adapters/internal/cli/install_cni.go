@@ -6,7 +6,6 @@ import (
 	"debug/buildinfo"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/niclend/niclend/adapters/internal/terminal"
 	"github.com/niclend/niclend/internal/statedir"
 	"github.com/niclend/niclend/netnsmove"
 )
@@ -92,7 +92,7 @@ the plugin has a NIC on loan, since no other plugin could restore that NIC.`,
 			}
 			loans = slices.DeleteFunc(loans, func(l netnsmove.Loan) bool { return l.Labels.Manager != pluginManager })
 			if len(loans) > 0 {
-				fmt.Fprintf(a.stderr, "niclend: the CNI plugin has lent %s\nDelete the pods that 'niclend status' shows first.\n", strings.Join(each(loans, nameOf), ", "))
+				a.warnf("the CNI plugin has lent %s\nDelete the pods that 'niclend status' shows first.", strings.Join(each(loans, nameOf), ", "))
 				return statusError(exitRefused)
 			}
 			return a.changePlugins(cmd.Context(), dir, uninstallPlugin)
@@ -126,12 +126,12 @@ func (a *app) changePlugins(ctx context.Context, dir string, change func(path st
 			changes = append(changes, pluginChange{path, result})
 		}
 	}
-	return errors.Join(err, directory.Sync(), a.print(changes, func(w io.Writer) {
+	return errors.Join(err, directory.Sync(), a.print(changes, func(w terminal.Table) {
 		for _, c := range changes {
-			fmt.Fprintf(w, "%s\t%s\n", c.Path, c.Result)
+			w.Line(c.Path, c.Result)
 		}
 		if len(changes) == 0 && err == nil {
-			fmt.Fprintf(w, "niclend-cni is not in %s.\n", dir)
+			w.Linef("niclend-cni is not in %s.", dir)
 		}
 	}))
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"os/signal"
 	"path/filepath"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
+	"github.com/niclend/niclend/adapters/internal/terminal"
 	"github.com/niclend/niclend/internal/namespace"
 	"github.com/niclend/niclend/nic"
 )
@@ -56,8 +56,8 @@ func (a *app) lendCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.print(loan, func(w io.Writer) {
-				fmt.Fprintf(w, "%s %s.\n", verb, nameOf(loan))
+			return a.print(loan, func(w terminal.Table) {
+				w.Linef("%s %s.", verb, nameOf(loan))
 				describeLoan(w, loan)
 			})
 		},

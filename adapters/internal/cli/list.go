@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"net/netip"
 	"slices"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/niclend/niclend/adapters/internal/terminal"
 	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
 )
@@ -39,7 +39,7 @@ func (a *app) listCommand() *cobra.Command {
 				return err
 			}
 			nics = slices.DeleteFunc(nics, func(n listed) bool { return lendable && n.State != "free" })
-			return a.print(orEmpty(nics), func(w io.Writer) {
+			return a.print(orEmpty(nics), func(w terminal.Table) {
 				row(w, "NAME", "ID", "KIND", "DRIVER", "LINK", "RDMA", "ADDRESSES", "STATE")
 				for _, n := range nics {
 					row(w, n.Name, n.ID, string(n.Kind), n.Driver, n.link(), n.rdma(), brief(n.Addresses), n.stateText())
@@ -59,7 +59,7 @@ func (a *app) inventory(ctx context.Context) ([]listed, error) {
 	}
 	loans, err := a.lender.Loans(ctx)
 	if errors.Is(err, fs.ErrPermission) {
-		fmt.Fprintf(a.stderr, "niclend: loans are not shown: %v\n", err)
+		a.warnf("loans are not shown: %v", err)
 	} else if err != nil {
 		return nil, err
 	}

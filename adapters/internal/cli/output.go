@@ -2,42 +2,44 @@ package cli
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
-	"io"
 	"net/netip"
 	"strings"
-	"text/tabwriter"
 	"time"
 
+	"github.com/niclend/niclend/adapters/internal/terminal"
 	"github.com/niclend/niclend/netnsmove"
 )
 
-// print writes value as JSON, or else what table writes, with tabs as column breaks.
-func (a *app) print(value any, table func(w io.Writer)) error {
+// print writes value as JSON, or else what table writes. Like warnf, it escapes
+// all that it prints, so commands use nothing else.
+func (a *app) print(value any, table func(w terminal.Table)) error {
 	if a.output == "json" {
-		encoder := json.NewEncoder(a.stdout)
-		encoder.SetIndent("", "  ")
-		return encoder.Encode(value)
+		return terminal.JSON(a.stdout, value, "  ")
 	}
-	w := tabwriter.NewWriter(a.stdout, 0, 0, 2, ' ', 0)
+	w := terminal.NewTable(a.stdout)
 	table(w)
 	return w.Flush()
 }
 
-func row(w io.Writer, cells ...string) {
+// warnf writes a message to standard error.
+func (a *app) warnf(format string, args ...any) {
+	terminal.Complain(a.stderr, "niclend", fmt.Sprintf(format, args...))
+}
+
+func row(w terminal.Table, cells ...string) {
 	for i := range cells {
 		cells[i] = cmp.Or(cells[i], "-")
 	}
-	fmt.Fprintln(w, strings.Join(cells, "\t"))
+	w.Line(cells...)
 }
 
 // field writes a label and its values, one a line. It leaves out empty ones.
-func field(w io.Writer, label string, values ...string) {
+func field(w terminal.Table, label string, values ...string) {
 	label += ":"
 	for _, value := range values {
 		if value != "" {
-			fmt.Fprintf(w, "%s\t%s\n", label, value)
+			w.Line(label, value)
 			label = ""
 		}
 	}
@@ -100,7 +102,7 @@ func podOf(loan netnsmove.Loan) string {
 }
 
 // describeLoan writes what the namespace was given, or would be.
-func describeLoan(w io.Writer, loan netnsmove.Loan) {
+func describeLoan(w terminal.Table, loan netnsmove.Loan) {
 	field(w, "Owner", loan.Owner.String())
 	field(w, "Pod", podOf(loan))
 	field(w, "Namespace", loan.Netns)

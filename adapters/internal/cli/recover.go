@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"encoding/json"
 	"log/slog"
 	"os/signal"
 	"time"
@@ -10,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/niclend/niclend/adapters/internal/reconcile"
+	"github.com/niclend/niclend/adapters/internal/terminal"
 	"github.com/niclend/niclend/netnsmove"
 )
 
@@ -43,7 +43,7 @@ It must see the host's namespace paths and processes.`,
 			}
 			loop := reconcile.Loop{Lender: a.lender, Interval: interval, Logger: slog.New(slog.NewTextHandler(a.stderr, nil))}
 			if a.output == "json" {
-				loop.Repaired = func(loan netnsmove.Loan) { _ = json.NewEncoder(a.stdout).Encode(loan) }
+				loop.Repaired = func(loan netnsmove.Loan) { _ = terminal.JSON(a.stdout, loan, "") }
 			}
 			loop.Logger.Info("watching", "stateDir", a.stateDir, "interval", interval)
 			loop.Run(ctx)

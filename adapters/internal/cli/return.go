@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/niclend/niclend/adapters/internal/terminal"
 	"github.com/niclend/niclend/ipstate"
 	"github.com/niclend/niclend/netnsmove"
 )
@@ -51,18 +51,18 @@ A pod that is still running loses its NIC. Returning twice is harmless.`,
 		},
 	}
 	cmd.Flags().StringVar(&owner, "owner", "", "return what `ID[/SLOT]` holds; without a slot, all that the ID holds")
-	_ = cmd.RegisterFlagCompletionFunc("owner", a.completeLoans(func(l netnsmove.Loan) string { return l.Owner.String() + "\t" + nameOf(l) }))
+	_ = cmd.RegisterFlagCompletionFunc("owner", a.completeLoans(func(l netnsmove.Loan) string { return completion(l.Owner.String(), nameOf(l)) }))
 	return cmd
 }
 
 // printReturned reports the loans that ended, and passes err on.
 func (a *app) printReturned(loans []netnsmove.Loan, err error, none string) error {
-	return errors.Join(err, a.print(orEmpty(loans), func(w io.Writer) {
+	return errors.Join(err, a.print(orEmpty(loans), func(w terminal.Table) {
 		for _, loan := range loans {
-			fmt.Fprintf(w, "Returned %s from %s.\n", nameOf(loan), shortOwner(loan.Owner))
+			w.Linef("Returned %s from %s.", nameOf(loan), shortOwner(loan.Owner))
 		}
 		if len(loans) == 0 && err == nil {
-			fmt.Fprintln(w, none)
+			w.Line(none)
 		}
 	}))
 }

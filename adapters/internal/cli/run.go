@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -56,7 +55,7 @@ also after a signal. The exit status is the command's.`,
 				}
 			}
 			if _, err := exec.LookPath(args[0]); err != nil {
-				fmt.Fprintf(a.stderr, "niclend: %v\n", err)
+				a.warnf("%v", err)
 				if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
 					return statusError(127)
 				}
@@ -99,7 +98,7 @@ func (a *app) runWith(ctx context.Context, requests []netnsmove.Request, child *
 	loans, err := a.lender.LendAll(lendCtx, requests)
 	for _, loan := range loans {
 		for _, warning := range loan.Warnings {
-			fmt.Fprintf(a.stderr, "niclend: %s: %s\n", nameOf(loan), warning)
+			a.warnf("%s: %s", nameOf(loan), warning)
 		}
 	}
 	if err == nil {

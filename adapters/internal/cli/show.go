@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/niclend/niclend/adapters/internal/terminal"
 	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
 )
@@ -28,10 +28,10 @@ func (a *app) showCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.print(n, func(w io.Writer) {
+			return a.print(n, func(w terminal.Table) {
 				describeDevice(w, n)
 				for _, loan := range n.Loans {
-					fmt.Fprintln(w)
+					w.Line()
 					field(w, "Loan", pairs("", loan.ID+",", "", string(loan.Phase), "by", loan.Labels.Manager, "for", loan.Labels.Network))
 					if !loan.Since.IsZero() {
 						field(w, "Since", loan.Since.Format(time.RFC3339))
@@ -75,7 +75,7 @@ func (a *app) find(ctx context.Context, text string) (listed, error) {
 	return listed{Device: d, State: "unavailable"}, err
 }
 
-func describeDevice(w io.Writer, n listed) {
+func describeDevice(w terminal.Table, n listed) {
 	field(w, "ID", n.ID)
 	field(w, "Name", strings.Join(append([]string{n.Name}, n.AltNames...), ", "))
 	field(w, "State", n.stateText())

@@ -2,12 +2,11 @@ package cli
 
 import (
 	"context"
-	"fmt"
-	"io"
 
 	"github.com/spf13/cobra"
 
 	"github.com/niclend/niclend/adapters/internal/reconcile"
+	"github.com/niclend/niclend/adapters/internal/terminal"
 	"github.com/niclend/niclend/netnsmove"
 )
 
@@ -22,9 +21,9 @@ func (a *app) statusCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.print(orEmpty(loans), func(w io.Writer) {
+			return a.print(orEmpty(loans), func(w terminal.Table) {
 				if len(loans) == 0 {
-					fmt.Fprintln(w, "Nothing is lent.")
+					w.Line("Nothing is lent.")
 					return
 				}
 				row(w, "LOAN", "NAME", "PHASE", "AGE", "BY", "OWNER", "POD", "AS", "ADDRESSES")
@@ -34,10 +33,11 @@ func (a *app) statusCommand() *cobra.Command {
 				}
 				for _, l := range loans {
 					if problem, fix := a.trouble(cmd.Context(), l); problem != "" {
-						fmt.Fprintf(w, "\n%s: %s. %s\n", l.ID, problem, fix)
+						w.Line()
+						w.Linef("%s: %s. %s", l.ID, problem, fix)
 					}
 					for _, item := range l.Unfinished {
-						fmt.Fprintf(w, "  - %s\n", item)
+						w.Linef("  - %s", item)
 					}
 				}
 			})

@@ -3,12 +3,12 @@ package cli
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/niclend/niclend/adapters/internal/terminal"
 	"github.com/niclend/niclend/nic"
 )
 
@@ -45,9 +45,9 @@ func (a *app) topologyCommand() *cobra.Command {
 				return err
 			}
 			roots := pciTree(nics, gpus)
-			return a.print(orEmpty(roots), func(w io.Writer) {
+			return a.print(orEmpty(roots), func(w terminal.Table) {
 				if len(roots) == 0 {
-					fmt.Fprintln(w, "There is no PCI NIC or GPU.")
+					w.Line("There is no PCI NIC or GPU.")
 				}
 				for _, root := range roots {
 					root.draw(w, "", "")
@@ -99,8 +99,8 @@ func (n *pciNode) child(c *pciNode) *pciNode {
 	return n.Children[i]
 }
 
-func (n *pciNode) draw(w io.Writer, branch, indent string) {
-	fmt.Fprintln(w, branch+n.label())
+func (n *pciNode) draw(w terminal.Table, branch, indent string) {
+	w.Line(branch + n.label())
 	for i, c := range n.Children {
 		if i < len(n.Children)-1 {
 			c.draw(w, indent+"├─ ", indent+"│  ")

@@ -20,6 +20,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/niclend/niclend/adapters/internal/terminal"
 	"github.com/niclend/niclend/adapters/internal/version"
 	"github.com/niclend/niclend/netnsmove"
 )
@@ -79,7 +80,8 @@ func (c Command) run(ctx context.Context, args []string, stdout, stderr io.Write
 		set.PrintDefaults()
 		return 0
 	case err != nil:
-		fmt.Fprintf(stderr, "%s: %v\nRun %s --help for the flags.\n", c.Name, err, c.Name)
+		terminal.Complain(stderr, c.Name, err.Error())
+		fmt.Fprintf(stderr, "Run %s --help for the flags.\n", c.Name)
 		return 2
 	case common.version:
 		fmt.Fprintln(stdout, c.Name, version.String())
@@ -90,7 +92,7 @@ func (c Command) run(ctx context.Context, args []string, stdout, stderr io.Write
 		err = c.serve(ctx, &common, stdout, stderr)
 	}
 	if err != nil {
-		fmt.Fprintf(stderr, "%s: %v\n", c.Name, err)
+		terminal.Complain(stderr, c.Name, err.Error())
 		return 1
 	}
 	return 0
