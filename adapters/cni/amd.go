@@ -7,10 +7,10 @@ import (
 	"errors"
 	"io/fs"
 	"net/netip"
-	"os"
 	"path/filepath"
 	"strings"
 
+	"github.com/niclend/niclend/internal/jsonconf"
 	"github.com/niclend/niclend/internal/statedir"
 )
 
@@ -60,7 +60,7 @@ func splitAMD(data []byte) (raw map[string]json.RawMessage, err error) {
 // as the alias still names the NIC. So is one that is denied to a rootless runtime,
 // which cannot have the NICs that it lists. Any other failure to read is an error.
 func (c *call) loadAMD() error {
-	data, err := os.ReadFile(amdFile)
+	data, err := jsonconf.ReadFile(amdFile)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil
@@ -88,7 +88,7 @@ func dropAMDEntry(deviceID string) error {
 		return err
 	}
 	defer release()
-	data, err := os.ReadFile(amdFile)
+	data, err := jsonconf.ReadFile(amdFile)
 	if err != nil {
 		return err
 	}

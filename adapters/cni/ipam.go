@@ -22,6 +22,7 @@ import (
 	types100 "github.com/containernetworking/cni/pkg/types/100"
 	"golang.org/x/sys/unix"
 
+	"github.com/niclend/niclend/internal/jsonconf"
 	"github.com/niclend/niclend/internal/wait"
 	"github.com/niclend/niclend/netnsmove"
 )
@@ -77,7 +78,24 @@ func (c *call) execute(ctx context.Context, path, command string) ([]byte, error
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: unix.SIGKILL}
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	return cmd.Output()
+	var out output
+	cmd.Stdout = &out
+	err := cmd.Run()
+	if len(out) > jsonconf.MaxSize {
+		return nil, fmt.Errorf("read its answer: %w", jsonconf.ErrTooLarge)
+	}
+	return out, err
+}
+
+// output collects what a plugin prints. Past the limit it fails, which closes the plugin's pipe.
+type output []byte
+
+func (o *output) Write(p []byte) (int, error) {
+	*o = append(*o, p...)
+	if len(*o) > jsonconf.MaxSize {
+		return len(p), jsonconf.ErrTooLarge
+	}
+	return len(p), nil
 }
 
 // findPlugin returns an empty path if the plugin is in none of the directories.

@@ -14,6 +14,7 @@ import (
 	"github.com/niclend/niclend/adapters/deviceplugin"
 	"github.com/niclend/niclend/adapters/internal/daemon"
 	"github.com/niclend/niclend/adapters/internal/terminal"
+	"github.com/niclend/niclend/internal/jsonconf"
 )
 
 func main() {
@@ -49,7 +50,7 @@ func (c *config) flags(set *flag.FlagSet) {
 func (c *config) setup(ctx context.Context, env daemon.Env) (_ []daemon.Part, err error) {
 	c.Core, c.Metrics = env.Core, env.Metrics
 	c.HealthGrace = cmp.Or(c.HealthGrace, -1) // as a flag, zero means none
-	if c.Config, err = os.ReadFile(c.file); err != nil {
+	if c.Config, err = jsonconf.ReadFile(c.file); err != nil {
 		return nil, fmt.Errorf("--config: %w", err)
 	}
 	if c.prepare != "" {

@@ -73,3 +73,19 @@ func TestWaitsForKubeletAndStopsCleanly(t *testing.T) {
 		t.Errorf("left behind: %q", left)
 	}
 }
+
+func TestPoolFileHasALimit(t *testing.T) {
+	large := filepath.Join(t.TempDir(), "large")
+	if err := os.WriteFile(large, make([]byte, 2<<20), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	// The finite file comes first, so that a program without a limit never gets the other.
+	for _, path := range []string{large, "/dev/zero"} {
+		for _, program := range []string{".", "../niclend-dra"} {
+			out, err := netlab.NewNS(t).Command(netlab.Build(t, program), "--config", path).CombinedOutput()
+			if err == nil || !strings.Contains(string(out), path+": it is too large; the limit is 1 MiB") {
+				t.Fatalf("%s --config %s: %v, %s", program, path, err, out)
+			}
+		}
+	}
+}

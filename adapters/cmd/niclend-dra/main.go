@@ -19,6 +19,7 @@ import (
 	"github.com/niclend/niclend/adapters/internal/nriconn"
 	"github.com/niclend/niclend/adapters/internal/pool"
 	"github.com/niclend/niclend/adapters/internal/version"
+	"github.com/niclend/niclend/internal/jsonconf"
 )
 
 const program = "niclend-dra"
@@ -62,7 +63,7 @@ func (f *flags) setup(_ context.Context, env daemon.Env) (_ []daemon.Part, err e
 		opts.HealthGrace = -1
 	}
 	if f.config != "" {
-		if opts.Pools, err = os.ReadFile(f.config); err != nil {
+		if opts.Pools, err = jsonconf.ReadFile(f.config); err != nil {
 			return nil, fmt.Errorf("--config: %w", err)
 		}
 	}

@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"io"
-	"os"
 	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/niclend/niclend/internal/jsonconf"
 	"github.com/niclend/niclend/netnsmove"
 )
 
@@ -81,17 +81,12 @@ func readConfig(path string, stdin io.Reader) (netnsmove.Config, error) {
 	return netnsmove.ParseConfig(data)
 }
 
-// readInput reads a file, or stdin for "-". It stops past the parsers' limits, for them to report.
+// readInput reads a config file, or stdin for "-".
 func readInput(path string, stdin io.Reader) ([]byte, error) {
-	if path != "-" {
-		file, err := os.Open(path)
-		if err != nil {
-			return nil, err
-		}
-		defer file.Close()
-		stdin = file
+	if path == "-" {
+		return jsonconf.Read(stdin)
 	}
-	return io.ReadAll(io.LimitReader(stdin, 8<<20))
+	return jsonconf.ReadFile(path)
 }
 
 func parseChild(text string) (*netnsmove.Child, error) {

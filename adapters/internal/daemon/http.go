@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -17,6 +16,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/niclend/niclend/internal/jsonconf"
 	"github.com/niclend/niclend/internal/wait"
 )
 
@@ -121,7 +121,7 @@ func probe(ctx context.Context, socket, endpoint string) error {
 		return fmt.Errorf("no answer: %w", errors.Unwrap(err))
 	}
 	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
+	body, err := jsonconf.Read(response.Body)
 	if err == nil && response.StatusCode != http.StatusOK {
 		err = fmt.Errorf("not ready: %s", strings.TrimSpace(string(body)))
 	}

@@ -6,9 +6,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 
+	"github.com/niclend/niclend/internal/jsonconf"
 	"github.com/niclend/niclend/internal/statedir"
 )
 
@@ -42,7 +42,7 @@ func FileName(resource, deviceID string) string {
 
 // Read returns the PCI function that a file describes.
 func Read(path string) (PCI, error) {
-	data, err := os.ReadFile(path)
+	data, err := jsonconf.ReadFile(path)
 	if err != nil {
 		return PCI{}, err
 	}
