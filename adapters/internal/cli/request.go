@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/niclend/niclend/adapters/internal/yamlconf"
 	"github.com/niclend/niclend/internal/jsonconf"
 	"github.com/niclend/niclend/netnsmove"
 )
@@ -23,7 +24,7 @@ type requestFlags struct {
 
 func (f *requestFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.StringVar(&f.file, "config", "", "JSON `file` with the pod-side config, or - for standard input; other flags override it")
+	flags.StringVar(&f.file, "config", "", "JSON or YAML `file` with the pod-side config, or - for standard input; other flags override it")
 	flags.StringVar(&f.name, "name", "", "interface `name` in the namespace (default: the host's)")
 	flags.StringVar(&f.carry, "carry", "", "`what` goes in with the NIC: all (default), addresses or none")
 	flags.StringSliceVar(&f.addresses, "address", nil, "add an address in `CIDR` notation (repeatable)")
@@ -75,6 +76,9 @@ func (f *requestFlags) request(stdin io.Reader) (netnsmove.Request, error) {
 
 func readConfig(path string, stdin io.Reader) (netnsmove.Config, error) {
 	data, err := readInput(path, stdin)
+	if err == nil {
+		data, err = yamlconf.ToJSON(data)
+	}
 	if err != nil {
 		return netnsmove.Config{}, err
 	}

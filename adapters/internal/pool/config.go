@@ -3,24 +3,17 @@
 package pool
 
 import (
-	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"regexp"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
-
+	"github.com/niclend/niclend/adapters/internal/yamlconf"
 	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
 )
 
-const (
-	maxConfig   = 1 << 20
-	maxChildren = 1024
-)
+const maxChildren = 1024
 
 var (
 	resourceName = regexp.MustCompile(`^[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?$`)
@@ -68,8 +61,10 @@ func Physical() *Config {
 
 // Parse reads a config in JSON or YAML. An error names the line and the key.
 func Parse(data []byte) (*Config, error) {
-	root, err := document(data)
-	if err != nil {
+	root, err := yamlconf.Document(data)
+	if errors.Is(err, yamlconf.ErrEmpty) {
+		return nil, fmt.Errorf("%w: want a resourceList", err)
+	} else if err != nil {
 		return nil, err
 	}
 	var c Config
@@ -93,54 +88,6 @@ func Parse(data []byte) (*Config, error) {
 	}
 	c.Warnings = top.r.warnings
 	return &c, nil
-}
-
-// document returns the root of the one document in data.
-func document(data []byte) (*yaml.Node, error) {
-	if len(data) > maxConfig {
-		return nil, fmt.Errorf("the config has %d bytes, and the limit is %d", len(data), maxConfig)
-	}
-	data = bytes.TrimPrefix(data, []byte("\uFEFF"))
-	if likeJSON(data) {
-		// JSON allows a tab in places where YAML does not, and none within a string.
-		data = bytes.ReplaceAll(data, []byte("\t"), []byte(" "))
-	}
-	var root *yaml.Node
-	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
-		var doc yaml.Node
-		err := decoder.Decode(&doc)
-		switch {
-		case errors.Is(err, io.EOF) && root == nil:
-			return nil, errors.New("the config is empty: want a resourceList")
-		case errors.Is(err, io.EOF):
-			return root, nil
-		case err != nil:
-			return nil, syntaxError(data, err)
-		case doc.Content[0].ShortTag() == "!!null":
-		case root != nil:
-			return nil, fmt.Errorf("line %d: a second document; put all pools in one resourceList", doc.Content[0].Line)
-		default:
-			root = doc.Content[0]
-		}
-	}
-}
-
-func likeJSON(data []byte) bool { return bytes.HasPrefix(bytes.TrimSpace(data), []byte("{")) }
-
-// syntaxError quotes the line at fault, which shows a tab or a no-break space.
-func syntaxError(data []byte, yamlErr error) error {
-	line, reason := 0, strings.TrimPrefix(yamlErr.Error(), "yaml: ")
-	if _, err := fmt.Sscanf(reason, "line %d:", &line); err == nil {
-		_, reason, _ = strings.Cut(reason, ": ")
-	}
-	// YAML reads on past a mistake in JSON, and so misplaces it.
-	if bad, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(json.RawMessage))); ok && likeJSON(data) {
-		line, reason = 1+bytes.Count(data[:bad.Offset-1], []byte("\n")), bad.Error()
-	}
-	if lines := strings.Split(string(data), "\n"); line > 0 && line <= len(lines) {
-		return fmt.Errorf("line %d: %s, at or near %q", line, reason, clip(strings.TrimSuffix(lines[line-1], "\r")))
-	}
-	return fmt.Errorf("neither JSON nor YAML: %s", reason)
 }
 
 func readPool(n node) *Pool {
