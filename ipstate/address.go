@@ -78,8 +78,13 @@ type liveAddress struct {
 // Where the kernel does not mark its own, only the flags tell.
 func (a liveAddress) autoconfigured(marked bool) bool {
 	const flags = unix.IFA_F_MANAGETEMPADDR | unix.IFA_F_PERMANENT | unix.IFA_F_NOPREFIXROUTE | unix.IFA_F_NODAD
-	return a.Prefix.Addr().Is6() &&
-		(a.Protocol == ifaProtoKernelRA || a.status&unix.IFA_F_TEMPORARY != 0 || !marked && a.status&flags == unix.IFA_F_MANAGETEMPADDR)
+	switch {
+	case a.Prefix.Addr().Is4():
+		return false
+	case a.Protocol == ifaProtoKernelRA, a.status&unix.IFA_F_TEMPORARY != 0:
+		return true
+	}
+	return !marked && a.status&flags == unix.IFA_F_MANAGETEMPADDR
 }
 
 // KernelMade reports whether the kernel makes this address on any link, or gets
@@ -88,9 +93,9 @@ func (a Address) KernelMade() bool {
 	return a.Prefix.Addr().Is6() && (a.Protocol == ifaProtoKernelLL || a.Protocol == ifaProtoKernelRA)
 }
 
-// addresses lists those of one link, or of all if index is zero.
-func (s *scope) addresses(index int) ([]liveAddress, error) {
-	return dump(s, unix.RTM_GETADDR, rtnl.Words(0, uint32(index)), func(m []byte) (liveAddress, bool) {
+// listAddresses lists those of one link, or of all if index is zero.
+func listAddresses(d *device, index int) ([]liveAddress, error) {
+	return dump(d.conn, unix.RTM_GETADDR, rtnl.Words(0, uint32(index)), func(m []byte) (liveAddress, bool) {
 		if len(m) < unix.SizeofIfAddrmsg || m[0] != unix.AF_INET && m[0] != unix.AF_INET6 {
 			return liveAddress{}, false
 		}
@@ -107,7 +112,7 @@ func (s *scope) addresses(index int) ([]liveAddress, error) {
 		if far != local {
 			a.Peer = far
 		}
-		if label := rtnl.String(attrs.Get(unix.IFA_LABEL)); label != s.link.Name {
+		if label := rtnl.String(attrs.Get(unix.IFA_LABEL)); label != d.link.Name {
 			a.Label = label
 		}
 		if info := attrs.Get(unix.IFA_CACHEINFO); len(info) >= 8 && rtnl.U64(info) != math.MaxUint64 {
@@ -117,95 +122,119 @@ func (s *scope) addresses(index int) ([]liveAddress, error) {
 	})
 }
 
+func hasAddress(addresses []Address, addr netip.Addr) bool {
+	return addr.IsValid() && slices.ContainsFunc(addresses, func(a Address) bool { return a.Prefix.Addr() == addr })
+}
+
 // addressesElsewhere returns the addresses that other links have.
-func (s *scope) addressesElsewhere() (map[netip.Addr]bool, error) {
-	all, err := s.addresses(0)
+func addressesElsewhere(d *device) (map[netip.Addr]bool, error) {
+	all, err := listAddresses(d, 0)
 	found := map[netip.Addr]bool{}
 	for _, a := range all {
-		if a.link != s.link.Index {
+		if a.link != d.link.Index {
 			found[a.Prefix.Addr()] = true
 		}
 	}
 	return found, err
 }
 
-func (s *scope) hasTentativeAddress() bool {
-	live, _ := s.addresses(s.link.Index)
-	return slices.ContainsFunc(live, func(a liveAddress) bool { return a.Tentative && !a.Duplicate })
+// exclusiveAddresses returns the addresses that leave the namespace with the link.
+func exclusiveAddresses(d *device, state *State) (map[netip.Addr]bool, error) {
+	if len(state.Addresses) == 0 {
+		return nil, nil
+	}
+	elsewhere, err := addressesElsewhere(d)
+	own := map[netip.Addr]bool{}
+	for _, a := range state.Addresses {
+		own[a.Prefix.Addr()] = !elsewhere[a.Prefix.Addr()]
+	}
+	return own, err
 }
 
-func (s *scope) captureAddresses(state *State) error {
-	live, err := s.addresses(s.link.Index)
+type addressPart struct{}
+
+func (addressPart) capture(d *device, into *State) error {
+	live, err := listAddresses(d, d.link.Index)
 	marked := slices.ContainsFunc(live, func(a liveAddress) bool { return a.KernelMade() })
 	for _, a := range live {
 		if a.autoconfigured(marked) {
-			state.Learned.Addresses = append(state.Learned.Addresses, a.Address)
+			into.Learned.Addresses = append(into.Learned.Addresses, a.Address)
 		} else {
-			state.Addresses = append(state.Addresses, a.Address)
+			into.Addresses = append(into.Addresses, a.Address)
 		}
 	}
 	return err
 }
 
-func (s *scope) addressFixes(want *State) (fixes []fix, _ error) {
+func (addressPart) compare(d *device, want *State) ([]fix, error) {
 	if len(want.Addresses) == 0 && !want.Link.Carrier {
 		return nil, nil
 	}
-	live, err := s.addresses(s.link.Index)
+	live, err := listAddresses(d, d.link.Index)
 	if err != nil {
 		return nil, err
 	}
+	var v4, v6, removals []fix
 	flags := map[string]uint32{}
 	for _, a := range live {
 		flags[a.String()] = a.Flags
 		// The kernel's new link-local address need not be the old one: that may have
 		// been deleted, or made from another MAC.
-		if a.Protocol == ifaProtoKernelLL && a.KernelMade() && want.Link.Carrier && !hasAddress(want.Addresses, a.Prefix.Addr()) {
-			fixes = append(fixes, fix{"no address " + a.String(), s.send(unix.RTM_DELADDR, 0, s.encodeAddress(a.Address))})
+		isLinkLocal := a.KernelMade() && a.Protocol == ifaProtoKernelLL
+		if isLinkLocal && want.Link.Carrier && !hasAddress(want.Addresses, a.Prefix.Addr()) {
+			removals = append(removals, fix{a.String(), d.request(unix.RTM_DELADDR, 0, a.encode(d.link.Index))})
+		}
+	}
+	for _, a := range want.Addresses {
+		has, present := flags[a.String()]
+		add := fix{a.String(), d.request(unix.RTM_NEWADDR, createOrAlter, a.encode(d.link.Index))}
+		canSettle := d.link.Up() && !a.Tentative && !a.Peer.IsValid() // changing one with a peer adds a route
+		switch {
+		case a.Prefix.Addr().Is4():
+			if !present {
+				v4 = append(v4, add)
+			}
+		case !present && canSettle:
+			v6 = append(v6, fix{a.String(), func() error { return addSettled(d, a) }})
+		case !present || has&^a.Flags&unix.IFA_F_NODAD != 0:
+			v6 = append(v6, add)
 		}
 	}
 	// The order decides which address is the default source. IPv4 lists
 	// addresses oldest first and IPv6 newest first.
-	var v4, v6 []fix
-	for _, a := range want.Addresses {
-		has, present := flags[a.String()]
-		add := s.send(unix.RTM_NEWADDR, createOrAlter, s.encodeAddress(a))
-		switch what := "address " + a.String(); {
-		case a.Prefix.Addr().Is4():
-			if !present {
-				v4 = append(v4, fix{what, add})
-			}
-		case !present && s.link.Up() && !a.Tentative && !a.Peer.IsValid(): // changing one with a peer adds a route
-			v6 = append(v6, fix{what, func() error { return s.addSettled(a) }})
-		case !present || has&^a.Flags&unix.IFA_F_NODAD != 0:
-			v6 = append(v6, fix{what, add})
-		}
-	}
 	slices.Reverse(v6)
-	return slices.Concat(v4, v6, fixes), nil
+	return slices.Concat(v4, v6, removals), nil
+}
+
+func (addressPart) describe(s *State, to description) {
+	for _, a := range s.Addresses {
+		a.Tentative = false
+		if l := a.Lifetime; l != nil {
+			a.Lifetime = &Lifetime{Valid: finite(l.Valid), Preferred: finite(l.Preferred)}
+		}
+		put(to, "address "+a.String(), a)
+	}
 }
 
 // addSettled adds an IPv6 address without duplicate detection, which would keep
 // it from being a route's source for a second or two, and then clears that flag.
-func (s *scope) addSettled(a Address) error {
-	quick := a
-	quick.Flags |= unix.IFA_F_NODAD
-	if err := s.nl.Do(unix.RTM_NEWADDR, create, s.encodeAddress(quick)); err != nil || quick.Flags == a.Flags {
+func addSettled(d *device, a Address) error {
+	undetected := a
+	undetected.Flags |= unix.IFA_F_NODAD
+	err := d.conn.Do(unix.RTM_NEWADDR, create, undetected.encode(d.link.Index))
+	if err != nil || undetected.Flags == a.Flags {
 		return err
 	}
-	return s.nl.Do(unix.RTM_NEWADDR, unix.NLM_F_REPLACE, s.encodeAddress(a))
+	return d.conn.Do(unix.RTM_NEWADDR, unix.NLM_F_REPLACE, a.encode(d.link.Index))
 }
 
-func (s *scope) encodeAddress(a Address) rtnl.Attrs {
+func (a Address) encode(link int) rtnl.Attrs {
 	local := a.Prefix.Addr()
-	m := append(rtnl.Attrs{rtnl.Family(local), uint8(a.Prefix.Bits()), 0, a.Scope}, rtnl.Words(uint32(s.link.Index))...).
+	m := append(rtnl.Attrs{rtnl.Family(local), uint8(a.Prefix.Bits()), 0, a.Scope}, rtnl.Words(uint32(link))...).
 		PutAddr(unix.IFA_LOCAL, local).PutAddr(unix.IFA_ADDRESS, cmp.Or(a.Peer, local)).
-		PutAddr(unix.IFA_BROADCAST, a.Broadcast).PutU32(unix.IFA_FLAGS, a.Flags)
+		PutAddr(unix.IFA_BROADCAST, a.Broadcast).PutU32(unix.IFA_FLAGS, a.Flags).PutNonZero(unix.IFA_RT_PRIORITY, a.Metric)
 	if a.Label != "" {
 		m = m.PutString(unix.IFA_LABEL, a.Label)
-	}
-	if a.Metric != 0 {
-		m = m.PutU32(unix.IFA_RT_PRIORITY, a.Metric)
 	}
 	if a.Protocol != 0 {
 		m = m.PutU8(ifaProto, a.Protocol)

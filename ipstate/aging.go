@@ -1,7 +1,6 @@
 package ipstate
 
 import (
-	"net/netip"
 	"slices"
 	"time"
 
@@ -12,62 +11,81 @@ import (
 // never jumps, and every process of one boot shares it.
 func monotonic() time.Duration {
 	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now)
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // it fails only for an unknown clock
 	return time.Duration(now.Nano())
 }
 
-// aged returns the state as it would be now, had the link never left, and names
-// what has expired with the routes that needed it.
-func (s *State) aged() (_ State, lapsed []string) {
-	if s.Clock == 0 {
-		return *s, nil
+// age is the seconds since a capture.
+type age uint32
+
+// left returns what remains of a lifetime.
+func (a age) left(seconds uint32) uint32 {
+	if seconds == Forever {
+		return Forever
 	}
-	elapsed := uint32(max(monotonic()-s.Clock, 0) / time.Second)
-	left := func(seconds uint32) uint32 {
-		if seconds == Forever {
-			return Forever
-		}
-		return seconds - min(seconds, elapsed)
+	return seconds - min(seconds, uint32(a))
+}
+
+// finite hides how much of a lifetime is left.
+func finite(seconds uint32) uint32 {
+	if seconds == Forever {
+		return Forever
 	}
-	now := *s
+	return min(seconds, 1)
+}
+
+// aged returns a copy of the state as it would be now, had the link never left, and
+// lists what has expired with the routes that needed it.
+func (s *State) aged() (now *State, expired []Item) {
+	now = new(*s)
+	now.Link.AltNames, now.Addresses = slices.Clone(s.Link.AltNames), slices.Clone(s.Addresses)
+	timed := slices.ContainsFunc(s.Addresses, func(a Address) bool { return a.Lifetime != nil }) ||
+		slices.ContainsFunc(s.Routes, func(r Route) bool { return r.Expires != 0 })
+	if s.Clock == 0 || !timed {
+		return now, nil
+	}
+	elapsed := age(max(monotonic()-s.Clock, 0) / time.Second)
+	expire := func(kind, key string) {
+		expired = append(expired, Item{Kind: kind, Key: key, Cause: "it has expired, or needs an address that has"})
+	}
 	now.Addresses, now.Nexthops, now.Routes = nil, nil, nil
-	var expired []Address
+	var lost []Address
 	for _, a := range s.Addresses {
 		if l := a.Lifetime; l != nil {
-			if a.Lifetime = (&Lifetime{Valid: left(l.Valid), Preferred: left(l.Preferred)}); a.Lifetime.Valid == 0 {
-				expired, lapsed = append(expired, a), append(lapsed, "address "+a.String())
-				continue
-			}
+			a.Lifetime = &Lifetime{Valid: elapsed.left(l.Valid), Preferred: elapsed.left(l.Preferred)}
 		}
-		now.Addresses = append(now.Addresses, a)
-	}
-	stranded := func(p Path) bool {
-		reaches := func(a Address) bool { return a.Subnet().Contains(p.Gateway) }
-		return p.Link == s.Link.Name && !p.OnLink && slices.ContainsFunc(expired, reaches) && !slices.ContainsFunc(now.Addresses, reaches)
-	}
-	usable := map[uint32]bool{}
-	for _, n := range s.Nexthops { // members come before their groups
-		if len(n.Members) == 0 && !stranded(n.Path) || slices.ContainsFunc(n.Members, func(m Member) bool { return usable[m.ID] }) {
-			now.Nexthops, usable[n.ID] = append(now.Nexthops, n), true
+		if a.Lifetime != nil && a.Lifetime.Valid == 0 {
+			lost = append(lost, a)
+			expire("address", a.String())
 		} else {
-			usable[n.ID], lapsed = false, append(lapsed, n.String())
+			now.Addresses = append(now.Addresses, a)
+		}
+	}
+	unreachable := func(p Path) bool {
+		reaches := func(a Address) bool { return a.Subnet().Contains(p.Gateway) }
+		return p.Link == s.Link.Name && !p.OnLink && slices.ContainsFunc(lost, reaches) && !slices.ContainsFunc(now.Addresses, reaches)
+	}
+	for _, n := range s.Nexthops { // members come before their groups
+		hasMember := slices.ContainsFunc(n.Members, func(m Member) bool { return now.hasNexthop(m.ID) })
+		if hasMember || len(n.Members) == 0 && !unreachable(n.Path) {
+			now.Nexthops = append(now.Nexthops, n)
+		} else {
+			expire("nexthop", n.key())
 		}
 	}
 	for _, r := range s.Routes {
-		canUse, ours := usable[r.NexthopID]
-		gone := ours && !canUse || r.Expires != 0 && left(r.Expires) == 0 || hasAddress(expired, r.Source) ||
-			slices.ContainsFunc(r.Paths, stranded) ||
-			r.Protocol == unix.RTPROT_KERNEL && slices.ContainsFunc(expired, func(a Address) bool { return a.Subnet() == r.Destination })
-		if gone {
-			lapsed = append(lapsed, "route "+r.String())
-			continue
+		isLostSubnet := func(a Address) bool { return r.Protocol == unix.RTPROT_KERNEL && a.Subnet() == r.Destination }
+		switch {
+		case r.Expires != 0 && elapsed.left(r.Expires) == 0,
+			s.hasNexthop(r.NexthopID) && !now.hasNexthop(r.NexthopID),
+			hasAddress(lost, r.Source),
+			slices.ContainsFunc(r.Paths, unreachable),
+			slices.ContainsFunc(lost, isLostSubnet):
+			expire("route", r.String())
+		default:
+			r.Expires = elapsed.left(r.Expires)
+			now.Routes = append(now.Routes, r)
 		}
-		r.Expires = left(r.Expires)
-		now.Routes = append(now.Routes, r)
 	}
-	return now, lapsed
-}
-
-func hasAddress(addresses []Address, addr netip.Addr) bool {
-	return addr.IsValid() && slices.ContainsFunc(addresses, func(a Address) bool { return a.Prefix.Addr() == addr })
+	return now, expired
 }

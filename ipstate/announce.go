@@ -3,6 +3,7 @@ package ipstate
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 
 	"golang.org/x/sys/unix"
 
@@ -19,16 +20,17 @@ import (
 // For a moment it changes two sysctls and drops the link's permanent neighbours.
 // If the process is killed then, Restore puts them back.
 func (n *Namespace) Announce(link string) error {
-	s, err := n.scopeOf(link)
+	d, err := n.openDevice(link, nil)
 	if err != nil {
 		return err
 	}
+	defer d.close()
 	switch {
-	case !s.link.Up() || s.link.Flags&unix.IFF_NOARP != 0 || s.link.Attrs.Get(unix.IFLA_BROADCAST) == nil:
-	case s.link.Carrier():
-		err = s.announceNow()
+	case !d.link.Up() || d.link.Flags&unix.IFF_NOARP != 0 || d.link.Attrs.Get(unix.IFLA_BROADCAST) == nil:
+	case d.link.Carrier():
+		err = announceNow(d)
 	default:
-		err = s.announceSoon()
+		err = announceSoon(d)
 	}
 	if err != nil {
 		return fmt.Errorf("announce %s: %w", link, err)
@@ -38,33 +40,41 @@ func (n *Namespace) Announce(link string) error {
 
 // announceNow sets the broadcast address to what it is. The kernel takes that
 // for a change of address, which it announces if asked to, without troubling the driver.
-func (s *scope) announceNow() error {
-	neighbors, err := s.neighbors()
+func announceNow(d *device) error {
+	neighbors, err := listNeighbors(d)
 	if err != nil {
 		return err
 	}
-	errs := []error{s.withSysctls(s.link.Name, func(d *sysctlDirs) (err error) {
+	errs := []error{withSysctls(d.ns.handle, d.link.Name, func(dirs *sysctlDirs) (err error) {
 		for _, key := range []string{"ipv4.conf.arp_notify", "ipv6.conf.ndisc_notify"} {
-			if value, _ := d.read(key); value == "0" && d.write(key, "1") == nil {
-				defer func() { err = errors.Join(err, d.write(key, value)) }()
+			value, readErr := dirs.read(key)
+			if readErr != nil && !errors.Is(readErr, fs.ErrNotExist) {
+				return readErr
 			}
+			if value != "0" {
+				continue
+			}
+			if err := dirs.write(key, "1"); err != nil {
+				return err
+			}
+			defer func() { err = errors.Join(err, dirs.write(key, "0")) }()
 		}
-		return s.nl.SetLink(s.link.Index, rtnl.Attrs{}.Put(unix.IFLA_BROADCAST, s.link.Attrs.Get(unix.IFLA_BROADCAST)))
+		return d.conn.SetLink(d.link.Index, rtnl.Attrs{}.Put(unix.IFLA_BROADCAST, d.link.Attrs.Get(unix.IFLA_BROADCAST)))
 	})}
 	for _, n := range neighbors {
-		errs = append(errs, s.addNeighbor(n))
+		errs = append(errs, addNeighbor(d, n))
 	}
 	return errors.Join(errs...)
 }
 
 // announceSoon has the kernel resolve the link's own addresses. Asking for one's
 // own address is a gratuitous ARP, and the kernel repeats it after this process ends.
-func (s *scope) announceSoon() error {
-	addresses, err := s.addresses(s.link.Index)
+func announceSoon(d *device) error {
+	addresses, err := listAddresses(d, d.link.Index)
 	errs := []error{err}
 	for _, a := range addresses {
 		if addr := a.Prefix.Addr(); addr.Is4() {
-			errs = append(errs, s.addNeighbor(Neighbor{Address: addr, Flags: unix.NTF_USE}))
+			errs = append(errs, addNeighbor(d, Neighbor{Address: addr, Flags: unix.NTF_USE}))
 		}
 	}
 	return errors.Join(errs...)

@@ -6,8 +6,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-
-	"github.com/niclend/niclend/internal/ethtool"
 )
 
 // Ethtool holds a link's driver settings. Restore leaves alone what is not listed.
@@ -20,55 +18,57 @@ type Ethtool struct {
 	Settings map[string]uint32 `json:"settings,omitempty"`
 }
 
-func (n *Namespace) dialEthtool() (err error) {
-	if n.ethtool == nil {
-		n.ethtool, err = ethtool.Dial(n.handle)
-	}
-	return err
-}
+type ethtoolPart struct{}
 
-// captureEthtool notes what it cannot read and goes on, as some drivers refuse
-// to answer while the link is down.
-func (s *scope) captureEthtool(state *State) error {
-	err := s.dialEthtool()
+// capture notes what it cannot read and goes on, as some drivers refuse to answer
+// while the link is down.
+func (ethtoolPart) capture(d *device, into *State) error {
+	conn, err := d.ns.dialEthtool()
 	if err == nil {
 		var errs [3]error
-		e := &state.Ethtool
-		e.Features, _, errs[0] = s.ethtool.Features(s.link.Index)
-		e.PrivateFlags, errs[1] = s.ethtool.PrivateFlags(s.link.Index)
-		e.Settings, errs[2] = s.ethtool.Settings(s.link.Index)
+		e := &into.Ethtool
+		e.Features, _, errs[0] = conn.Features(d.link.Index)
+		e.PrivateFlags, errs[1] = conn.PrivateFlags(d.link.Index)
+		e.Settings, errs[2] = conn.Settings(d.link.Index)
 		err = errors.Join(errs[:]...)
 	} else if !errors.Is(err, errors.ErrUnsupported) {
 		return err
 	}
 	if err != nil {
-		state.Uncaptured = append(state.Uncaptured, "ethtool settings ("+strings.ReplaceAll(err.Error(), "\n", "; ")+")")
+		into.Uncaptured = append(into.Uncaptured, "ethtool settings ("+strings.ReplaceAll(err.Error(), "\n", "; ")+")")
 	}
 	return nil
 }
 
-func (s *scope) ethtoolFixes(state *State) ([]fix, error) {
+func (ethtoolPart) compare(d *device, state *State) ([]fix, error) {
 	want := state.Ethtool
 	if len(want.Features)+len(want.PrivateFlags)+len(want.Settings) == 0 {
 		return nil, nil
 	}
-	if err := s.dialEthtool(); err != nil {
+	conn, err := d.ns.dialEthtool()
+	if err != nil {
 		return nil, err
 	}
 	features := func(index int) (map[string]bool, error) {
-		requested, _, err := s.ethtool.Features(index)
+		requested, _, err := conn.Features(index)
 		return requested, err
 	}
 	return slices.Concat(
-		ethtoolFix("private flags", s.link.Index, want.PrivateFlags, s.ethtool.PrivateFlags, s.ethtool.SetPrivateFlags),
-		ethtoolFix("settings", s.link.Index, want.Settings, s.ethtool.Settings, s.ethtool.SetSettings),
-		ethtoolFix("features", s.link.Index, want.Features, features, s.ethtool.SetFeatures),
+		ethtoolFix("private flags", d.link.Index, want.PrivateFlags, conn.PrivateFlags, conn.SetPrivateFlags),
+		ethtoolFix("settings", d.link.Index, want.Settings, conn.Settings, conn.SetSettings),
+		ethtoolFix("features", d.link.Index, want.Features, features, conn.SetFeatures),
 	), nil
+}
+
+func (ethtoolPart) describe(s *State, to description) {
+	putEach(to, "feature", s.Ethtool.Features)
+	putEach(to, "private flag", s.Ethtool.PrivateFlags)
+	putEach(to, "ethtool", s.Ethtool.Settings)
 }
 
 // ethtoolFix writes only what differs, since many settings reset the device. A
 // value that cannot be read counts as different, and writing it gives the error.
-func ethtoolFix[V comparable](kind string, index int, want map[string]V, get func(int) (map[string]V, error), set func(int, map[string]V) error) []fix {
+func ethtoolFix[V comparable](group string, index int, want map[string]V, get func(int) (map[string]V, error), set func(int, map[string]V) error) []fix {
 	if len(want) == 0 {
 		return nil
 	}
@@ -81,7 +81,7 @@ func ethtoolFix[V comparable](kind string, index int, want map[string]V, get fun
 	if len(changes) == 0 {
 		return nil
 	}
-	what := "ethtool " + kind
+	what := group
 	for _, key := range slices.Sorted(maps.Keys(changes)) {
 		what += fmt.Sprintf(" %s=%v", key, changes[key])
 	}

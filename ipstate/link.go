@@ -1,7 +1,6 @@
 package ipstate
 
 import (
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -81,12 +80,12 @@ func (l *Link) table() uint32 {
 	return unix.RT_TABLE_MAIN
 }
 
-func (s *scope) readLink() Link {
-	attrs := s.link.Attrs
+func readLink(d *device) Link {
+	attrs := d.link.Attrs
 	l := Link{
-		Name: s.link.Name, Alias: s.link.Alias, AltNames: s.link.AltNames,
-		Up: s.link.Up(), Carrier: s.link.Carrier(), Flags: s.link.Flags & settableFlags,
-		MAC: s.link.MAC.String(), Broadcast: formatMAC(attrs.Get(unix.IFLA_BROADCAST)),
+		Name: d.link.Name, Alias: d.link.Alias, AltNames: d.link.AltNames,
+		Up: d.link.Up(), Carrier: d.link.Carrier(), Flags: d.link.Flags & settableFlags,
+		MAC: d.link.MAC.String(), Broadcast: formatMAC(attrs.Get(unix.IFLA_BROADCAST)),
 		Mode: rtnl.U8(attrs.Get(unix.IFLA_LINKMODE)), ProtoDown: rtnl.U8(attrs.Get(unix.IFLA_PROTO_DOWN)) != 0,
 		XDP: rtnl.U32(attrs.Get(unix.IFLA_XDP).Get(unix.IFLA_XDP_PROG_ID)),
 	}
@@ -96,8 +95,8 @@ func (s *scope) readLink() Link {
 	if token := rtnl.Addr(attrs.Get(unix.IFLA_AF_SPEC).Get(unix.AF_INET6).Get(unix.IFLA_INET6_TOKEN)); !token.IsUnspecified() {
 		l.Token = token
 	}
-	if s.link.Master != 0 {
-		l.Master = s.nameOf(s.link.Master)
+	if d.link.Master != 0 {
+		l.Master = d.links.name(d.link.Master)
 		if info := attrs.Get(unix.IFLA_LINKINFO); rtnl.String(info.Get(unix.IFLA_INFO_SLAVE_KIND)) == "vrf" {
 			l.VRFTable = rtnl.U32(info.Get(unix.IFLA_INFO_SLAVE_DATA).Get(unix.IFLA_VRF_PORT_TABLE))
 		}
@@ -105,39 +104,42 @@ func (s *scope) readLink() Link {
 	return l
 }
 
-func (s *scope) captureLink(state *State) error {
-	state.Link = s.readLink()
+// linkPart is the link's own settings, other than those of upPart.
+type linkPart struct{}
+
+func (linkPart) capture(d *device, state *State) error {
+	state.Link = readLink(d)
 	if l := state.Link; l.Master != "" && l.VRFTable == 0 {
 		state.Uncaptured = append(state.Uncaptured, "the link's settings as a port of "+l.Master)
 	}
 	return nil
 }
 
-func (s *scope) linkFixes(state *State) (fixes []fix, _ error) {
-	want, have, index := state.Link, s.readLink(), s.link.Index
+func (linkPart) compare(d *device, state *State) (fixes []fix, _ error) {
+	want, have, index := state.Link, readLink(d), d.link.Index
 	set := func(differs bool, what string, attrs rtnl.Attrs) {
 		if differs {
-			fixes = append(fixes, fix{what, func() error { return s.setLink(attrs) }})
+			fixes = append(fixes, fix{what, func() error { return d.set(attrs) }})
 		}
 	}
 	// An altname can block the rename, and a program the MTU, so those go first.
 	for _, name := range have.AltNames {
 		if !slices.Contains(want.AltNames, name) {
-			fixes = append(fixes, fix{"no altname " + name, func() error { return s.nl.DeleteAltName(index, name) }})
+			fixes = append(fixes, fix{"altname " + name, func() error { return d.conn.DeleteAltName(index, name) }})
 		}
 	}
 	if have.XDP != want.XDP {
-		fixes = append(fixes, fix{fmt.Sprintf("XDP program %d in place of %d", want.XDP, have.XDP), func() error { return s.setXDP(want.XDP) }})
+		fixes = append(fixes, fix{fmt.Sprintf("XDP program %d in place of %d", want.XDP, have.XDP), func() error { return setXDP(d, want.XDP) }})
 	}
 	set(have.Name != want.Name, "name "+want.Name, rtnl.Attrs{}.PutString(unix.IFLA_IFNAME, want.Name))
 	for _, name := range want.AltNames {
 		if !slices.Contains(have.AltNames, name) {
-			fixes = append(fixes, fix{"altname " + name, func() error { return s.nl.AddAltName(index, name) }})
+			fixes = append(fixes, fix{"altname " + name, func() error { return d.conn.AddAltName(index, name) }})
 		}
 	}
 	set(have.Alias != want.Alias, fmt.Sprintf("alias %q", want.Alias), rtnl.Attrs{}.Put(unix.IFLA_IFALIAS, []byte(want.Alias)))
 	if want.MAC != "" && have.MAC != want.MAC {
-		fixes = append(fixes, fix{"MAC " + want.MAC, func() error { return s.setMAC(want.MAC) }})
+		fixes = append(fixes, fix{"MAC " + want.MAC, func() error { return setMAC(d, want.MAC) }})
 	}
 	set(want.Broadcast != "" && have.Broadcast != want.Broadcast, "broadcast "+want.Broadcast,
 		rtnl.Attrs{}.Put(unix.IFLA_BROADCAST, parseMAC(want.Broadcast)))
@@ -157,82 +159,58 @@ func (s *scope) linkFixes(state *State) (fixes []fix, _ error) {
 		set(true, fmt.Sprintf("protodown %t", want.ProtoDown), attrs)
 	}
 	if have.Flags != want.Flags {
-		fixes = append(fixes, fix{fmt.Sprintf("flags %#x", want.Flags), func() error { return s.nl.SetFlags(index, want.Flags, settableFlags) }})
+		fixes = append(fixes, fix{fmt.Sprintf("flags %#x", want.Flags), func() error { return d.conn.SetFlags(index, want.Flags, settableFlags) }})
 	}
 	if want.Master != "" && have.Master != want.Master {
 		fixes = append(fixes, fix{"master " + want.Master, func() error {
-			master, err := s.indexOf(want.Master)
+			master, err := d.links.index(want.Master)
 			if err != nil {
 				return err
 			}
-			return s.setLink(rtnl.Attrs{}.PutU32(unix.IFLA_MASTER, uint32(master)))
+			return d.set(rtnl.Attrs{}.PutU32(unix.IFLA_MASTER, uint32(master)))
 		}})
 	}
 	return fixes, nil
 }
 
-// upFixes follows the sysctls, since a token needs accept_ra.
-func (s *scope) upFixes(state *State) (fixes []fix, _ error) {
-	want := state.Link
-	if want.Token.IsValid() && s.readLink().Token != want.Token {
-		token := rtnl.Attrs{}.PutNested(unix.AF_INET6, rtnl.Attrs{}.PutAddr(unix.IFLA_INET6_TOKEN, want.Token))
-		fixes = append(fixes, fix{"token " + want.Token.String(), func() error {
-			return s.setLink(rtnl.Attrs{}.PutNested(unix.IFLA_AF_SPEC, token))
-		}})
+func (linkPart) describe(s *State, to description) {
+	l := s.Link
+	putEach(to, "link", map[string]string{
+		"name": l.Name, "alias": l.Alias, "altnames": strings.Join(slices.Sorted(slices.Values(l.AltNames)), " "),
+		"mac": l.MAC, "broadcast": l.Broadcast, "master": l.Master,
+	})
+	putEach(to, "link", map[string]uint32{"flags": l.Flags, "mode": uint32(l.Mode), "xdp": l.XDP})
+	put(to, "link protodown", l.ProtoDown)
+	for _, n := range l.numbers() {
+		put(to, "link "+n.name, *n.value)
 	}
-	if s.link.Up() != want.Up {
-		what, flags := "link down", uint32(0)
-		if want.Up {
-			what, flags = "link up", unix.IFF_UP
-		}
-		fixes = append(fixes, fix{what, func() error { return s.nl.SetFlags(s.link.Index, flags, unix.IFF_UP) }})
-	}
-	return fixes, nil
 }
 
-// setLink takes the link down for a change that the kernel or the driver
-// refuses while it is up. The steps that follow bring back what that drops.
-func (s *scope) setLink(attrs rtnl.Attrs) error {
-	err := s.nl.SetLink(s.link.Index, attrs)
-	if errors.Is(err, unix.EBUSY) && s.link.Up() {
-		if err = s.nl.SetFlags(s.link.Index, 0, unix.IFF_UP); err == nil {
-			err = s.nl.SetLink(s.link.Index, attrs)
-		}
+// setMAC takes a link that refuses the address up and down. A VF refuses any while
+// its PF dictates one, and takes that one over only when it is reset.
+func setMAC(d *device, mac string) error {
+	refusal := d.set(rtnl.Attrs{}.Put(unix.IFLA_ADDRESS, parseMAC(mac)))
+	if !errors.Is(refusal, unix.EADDRNOTAVAIL) {
+		return refusal
 	}
-	return err
+	if err := errors.Join(d.setUp(true), d.setUp(false), d.refresh()); err != nil || d.link.MAC.String() != mac {
+		return errors.Join(refusal, err)
+	}
+	return nil
 }
 
-// setMAC cycles a link that refuses the address. A VF refuses any while its PF
-// dictates one, and takes that one over only when it is reset.
-func (s *scope) setMAC(mac string) error {
-	err := s.setLink(rtnl.Attrs{}.Put(unix.IFLA_ADDRESS, parseMAC(mac)))
-	if errors.Is(err, unix.EADDRNOTAVAIL) && s.nl.SetFlags(s.link.Index, unix.IFF_UP, unix.IFF_UP) == nil &&
-		s.nl.SetFlags(s.link.Index, 0, unix.IFF_UP) == nil && s.refresh() == nil && s.link.MAC.String() == mac {
-		return nil
-	}
-	return err
-}
-
-func (s *scope) setXDP(program uint32) error {
+func setXDP(d *device, program uint32) error {
 	if program != 0 {
 		return errors.New("a program that was removed cannot be loaded again")
 	}
 	// IFLA_XDP_ATTACHED counts the modes as driver, generic, hardware.
 	flags := uint32(unix.XDP_FLAGS_DRV_MODE)
-	switch rtnl.U8(s.link.Attrs.Get(unix.IFLA_XDP).Get(unix.IFLA_XDP_ATTACHED)) {
+	switch rtnl.U8(d.link.Attrs.Get(unix.IFLA_XDP).Get(unix.IFLA_XDP_ATTACHED)) {
 	case 2:
 		flags = unix.XDP_FLAGS_SKB_MODE
 	case 3:
 		flags = unix.XDP_FLAGS_HW_MODE
 	}
-	return s.nl.SetLink(s.link.Index, rtnl.Attrs{}.PutNested(unix.IFLA_XDP,
+	return d.conn.SetLink(d.link.Index, rtnl.Attrs{}.PutNested(unix.IFLA_XDP,
 		rtnl.Attrs{}.PutU32(unix.IFLA_XDP_FD, ^uint32(0)).PutU32(unix.IFLA_XDP_FLAGS, flags)))
-}
-
-// formatMAC and parseMAC take any length, as tunnels have addresses of 4 and 16 bytes.
-func formatMAC(b []byte) string { return strings.ReplaceAll(fmt.Sprintf("% x", b), " ", ":") }
-
-func parseMAC(s string) []byte {
-	b, _ := hex.DecodeString(strings.ReplaceAll(s, ":", ""))
-	return b
 }

@@ -9,40 +9,55 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// multicast lists the groups joined by hand. Only procfs tells them from those
-// that protocols and sockets have joined.
-func (n *Namespace) multicast(link string) (groups []string, _ error) {
-	var table []byte
-	err := n.handle.Do(func() (err error) {
-		table, err = os.ReadFile("/proc/thread-self/net/dev_mcast")
-		return err
-	})
-	for line := range strings.Lines(string(table)) {
-		if !strings.Contains(line, link) {
-			continue
-		}
-		if f := strings.Fields(line); len(f) == 5 && f[1] == link && f[3] != "0" { // index, name, users, by hand, address
-			groups = append(groups, formatMAC(parseMAC(f[4])))
-		}
-	}
-	return groups, err
+// multicastPart is the link-layer groups that were joined by hand.
+type multicastPart struct{}
+
+func (multicastPart) capture(d *device, into *State) (err error) {
+	into.Multicast, err = listMulticast(d)
+	return err
 }
 
-func (s *scope) multicastFixes(want *State) (fixes []fix, _ error) {
+func (multicastPart) compare(d *device, want *State) (fixes []fix, _ error) {
 	if len(want.Multicast) == 0 {
 		return nil, nil
 	}
-	live, err := s.multicast(s.link.Name)
+	live, err := listMulticast(d)
 	for _, group := range want.Multicast {
 		if !slices.Contains(live, group) {
-			fixes = append(fixes, fix{"multicast " + group, func() error { return s.joinMulticast(group) }})
+			fixes = append(fixes, fix{group, func() error { return joinMulticast(d, group) }})
 		}
 	}
 	return fixes, err
 }
 
-func (s *scope) joinMulticast(group string) error {
-	fd, err := s.handle.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)
+func (multicastPart) describe(s *State, to description) {
+	for _, group := range s.Multicast {
+		put(to, "multicast "+group, true)
+	}
+}
+
+// listMulticast reads procfs, which alone tells these groups from those that
+// protocols and sockets have joined.
+func listMulticast(d *device) (groups []string, _ error) {
+	var table []byte
+	err := d.ns.handle.Do(func() (err error) {
+		table, err = os.ReadFile("/proc/thread-self/net/dev_mcast")
+		return err
+	})
+	const name, byHand, address = 1, 3, 4 // its columns
+	for line := range strings.Lines(string(table)) {
+		if !strings.Contains(line, d.link.Name) {
+			continue
+		}
+		if f := strings.Fields(line); len(f) > address && f[name] == d.link.Name && f[byHand] != "0" {
+			groups = append(groups, formatMAC(parseMAC(f[address])))
+		}
+	}
+	return groups, err
+}
+
+func joinMulticast(d *device, group string) error {
+	fd, err := d.ns.handle.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)
 	if err != nil {
 		return err
 	}
@@ -52,7 +67,7 @@ func (s *scope) joinMulticast(group string) error {
 		family  uint16
 		address [22]byte
 	}
-	copy(request.name[:], s.link.Name)
+	copy(request.name[:], d.link.Name)
 	copy(request.address[:], parseMAC(group))
 	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCADDMULTI, uintptr(unsafe.Pointer(&request))); errno != 0 {
 		return errno

@@ -35,11 +35,43 @@ const (
 	ntfExtManaged = 1
 )
 
-func (s *scope) neighbors() (all []Neighbor, _ error) {
+type neighborPart struct{}
+
+func (neighborPart) capture(d *device, into *State) (err error) {
+	into.Neighbors, err = listNeighbors(d)
+	return err
+}
+
+func (neighborPart) compare(d *device, want *State) (fixes []fix, _ error) {
+	if len(want.Neighbors) == 0 {
+		return nil, nil
+	}
+	live, err := listNeighbors(d)
+	present := map[string]bool{}
+	for _, n := range live {
+		present[n.String()] = true
+	}
+	for _, n := range want.Neighbors {
+		if !present[n.String()] {
+			fixes = append(fixes, fix{n.String(), func() error { return addNeighbor(d, n) }})
+		}
+	}
+	return fixes, err
+}
+
+func (neighborPart) describe(s *State, to description) {
+	for _, n := range s.Neighbors {
+		put(to, "neighbor "+n.String(), n)
+	}
+}
+
+func listNeighbors(d *device) (all []Neighbor, _ error) {
 	for _, flags := range []uint8{0, unix.NTF_PROXY} {
-		request := header(unix.SizeofNdMsg, unix.AF_UNSPEC)
+		request := rtnl.Header(unix.SizeofNdMsg, unix.AF_UNSPEC)
 		request[10] = flags
-		found, err := dump(s, unix.RTM_GETNEIGH, request.PutU32(unix.NDA_IFINDEX, uint32(s.link.Index)), s.decodeNeighbor)
+		found, err := dump(d.conn, unix.RTM_GETNEIGH, request.PutU32(unix.NDA_IFINDEX, uint32(d.link.Index)), func(m []byte) (Neighbor, bool) {
+			return decodeNeighbor(d.link, m)
+		})
 		if err != nil {
 			return nil, err
 		}
@@ -49,8 +81,9 @@ func (s *scope) neighbors() (all []Neighbor, _ error) {
 	return all, nil
 }
 
-func (s *scope) decodeNeighbor(m []byte) (Neighbor, bool) {
-	if len(m) < unix.SizeofNdMsg || int(rtnl.U32(m[4:])) != s.link.Index {
+// decodeNeighbor reports false for an entry that the kernel made.
+func decodeNeighbor(link rtnl.Link, m []byte) (Neighbor, bool) {
+	if len(m) < unix.SizeofNdMsg || int(rtnl.U32(m[4:])) != link.Index {
 		return Neighbor{}, false
 	}
 	attrs := rtnl.Attrs(m[unix.SizeofNdMsg:])
@@ -64,8 +97,9 @@ func (s *scope) decodeNeighbor(m []byte) (Neighbor, bool) {
 		extra = extra.Put(ndaProtocol, protocol)
 	}
 	// The kernel makes NOARP entries too: for groups, and for all on a link without ARP.
-	byHand := n.Flags&(unix.NTF_PROXY|unix.NTF_EXT_LEARNED) != 0 || n.State&unix.NUD_PERMANENT != 0 ||
-		n.State&unix.NUD_NOARP != 0 && len(mac) == 6 && mac[0]&1 == 0 && s.link.Flags&unix.IFF_NOARP == 0
+	isUnicast := len(mac) == 6 && mac[0]&1 == 0
+	pinned := n.State&unix.NUD_NOARP != 0 && isUnicast && link.Flags&unix.IFF_NOARP == 0
+	byHand := pinned || n.State&unix.NUD_PERMANENT != 0 || n.Flags&(unix.NTF_PROXY|unix.NTF_EXT_LEARNED) != 0
 	if rtnl.U32(attrs.Get(ndaFlagsExt))&ntfExtManaged != 0 { // the kernel keeps it resolved
 		n.MAC, n.State, byHand = "", unix.NUD_NONE, true
 		extra = extra.PutU32(ndaFlagsExt, ntfExtManaged)
@@ -74,36 +108,11 @@ func (s *scope) decodeNeighbor(m []byte) (Neighbor, bool) {
 	return n, byHand && n.Address.IsValid()
 }
 
-func (s *scope) captureNeighbors(state *State) (err error) {
-	state.Neighbors, err = s.neighbors()
-	return err
-}
-
-func (s *scope) neighborFixes(want *State) (fixes []fix, _ error) {
-	if len(want.Neighbors) == 0 {
-		return nil, nil
-	}
-	live, err := s.neighbors()
-	if err != nil {
-		return nil, err
-	}
-	present := map[string]bool{}
-	for _, n := range live {
-		present[n.String()] = true
-	}
-	for _, n := range want.Neighbors {
-		if !present[n.String()] {
-			fixes = append(fixes, fix{"neighbor " + n.String(), func() error { return s.addNeighbor(n) }})
-		}
-	}
-	return fixes, nil
-}
-
-func (s *scope) addNeighbor(n Neighbor) error {
-	m := slices.Concat(header(4, rtnl.Family(n.Address)), rtnl.Words(uint32(s.link.Index)),
+func addNeighbor(d *device, n Neighbor) error {
+	m := slices.Concat(rtnl.Header(4, rtnl.Family(n.Address)), rtnl.Words(uint32(d.link.Index)),
 		binary.NativeEndian.AppendUint16(nil, n.State), rtnl.Attrs{n.Flags, 0}).PutAddr(unix.NDA_DST, n.Address)
 	if n.MAC != "" {
 		m = m.Put(unix.NDA_LLADDR, parseMAC(n.MAC))
 	}
-	return s.nl.Do(unix.RTM_NEWNEIGH, createOrAlter, append(m, n.Extra.attrs()...))
+	return d.conn.Do(unix.RTM_NEWNEIGH, createOrAlter, append(m, n.Extra.attrs()...))
 }

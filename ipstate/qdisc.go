@@ -3,6 +3,7 @@ package ipstate
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
@@ -32,43 +33,51 @@ const (
 	parentIngress = 0xfffffff2 // and the next is egress, under a clsact
 )
 
-func (s *scope) tcHeader(handle, parent uint32) rtnl.Attrs {
-	return rtnl.Words(0, uint32(s.link.Index), handle, parent, 0)
+func tcHeader(d *device, handle, parent uint32) rtnl.Attrs {
+	return rtnl.Words(0, uint32(d.link.Index), handle, parent, 0)
 }
 
-// qdiscs lists what an administrator made. The kernel's defaults have no handle,
+// listQdiscs lists what an administrator made. The kernel's defaults have no handle,
 // and it makes them again when the link comes up.
-func (s *scope) qdiscs() ([]Qdisc, error) {
+func listQdiscs(d *device) ([]Qdisc, error) {
 	decode := func(m []byte) (Qdisc, bool) {
-		if len(m) < nl.SizeofTcMsg || int(rtnl.U32(m[4:])) != s.link.Index {
+		if len(m) < nl.SizeofTcMsg || int(rtnl.U32(m[4:])) != d.link.Index {
 			return Qdisc{}, false
 		}
-		attrs := rtnl.Attrs(m[nl.SizeofTcMsg:])
-		q := Qdisc{Kind: rtnl.String(attrs.Get(nl.TCA_KIND)), Handle: rtnl.U32(m[8:]), Parent: rtnl.U32(m[12:])}
-		options := slices.Clone(attrs.Get(nl.TCA_OPTIONS))
-		if q.Class = q.Handle&0xffff != 0; q.Kind == "htb" && !q.Class {
-			// It reports its full version and a counter, and takes the major version.
-			if init := options.Get(nl.TCA_HTB_INIT); len(init) >= nl.SizeofTcHtbGlob {
-				copy(init, rtnl.Words(rtnl.U32(init)>>16))
-				copy(init[16:], rtnl.Words(0))
-			}
-		}
-		q.Options = raw(options)
+		q := decodeQdisc(m)
 		// Other kinds make their classes themselves.
-		return q, q.Handle != 0 && (!q.Class || slices.Contains([]string{"htb", "hfsc", "drr", "qfq"}, q.Kind) && len(options) > 0)
+		classByHand := slices.Contains([]string{"htb", "hfsc", "drr", "qfq"}, q.Kind) && q.Options != ""
+		return q, q.Handle != 0 && (!q.Class || classByHand)
 	}
-	qdiscs, err := dump(s, unix.RTM_GETQDISC, s.tcHeader(0, 0), decode)
+	qdiscs, err := dump(d.conn, unix.RTM_GETQDISC, tcHeader(d, 0, 0), decode)
 	if len(qdiscs) == 0 {
 		return nil, err
 	}
-	classes, err := dump(s, unix.RTM_GETTCLASS, s.tcHeader(0, 0), decode)
+	classes, err := dump(d.conn, unix.RTM_GETTCLASS, tcHeader(d, 0, 0), decode)
 	return parentsFirst(append(qdiscs, classes...)), err
+}
+
+func decodeQdisc(m []byte) Qdisc {
+	attrs := rtnl.Attrs(m[nl.SizeofTcMsg:])
+	q := Qdisc{Kind: rtnl.String(attrs.Get(nl.TCA_KIND)), Handle: rtnl.U32(m[8:]), Parent: rtnl.U32(m[12:])}
+	q.Class = q.Handle&0xffff != 0
+	options := slices.Clone(attrs.Get(nl.TCA_OPTIONS))
+	if q.Kind == "htb" && !q.Class {
+		// It reports its full version and a counter, and takes the major version.
+		if init := options.Get(nl.TCA_HTB_INIT); len(init) >= nl.SizeofTcHtbGlob {
+			copy(init, rtnl.Words(rtnl.U32(init)>>16))
+			copy(init[16:], rtnl.Words(0))
+		}
+	}
+	q.Options = raw(options)
+	return q
 }
 
 func parentsFirst(all []Qdisc) []Qdisc {
 	parents := map[uint32]uint32{}
 	for _, q := range all {
-		if parents[q.Handle] = q.Parent; q.Class && q.Parent == parentRoot {
+		parents[q.Handle] = q.Parent
+		if q.Class && q.Parent == parentRoot {
 			parents[q.Handle] = q.Handle &^ 0xffff
 		}
 	}
@@ -86,8 +95,12 @@ func parentsFirst(all []Qdisc) []Qdisc {
 	return all
 }
 
-func (s *scope) captureQdiscs(state *State) (err error) {
-	if state.Qdiscs, err = s.qdiscs(); err != nil {
+// qdiscPart is the queueing disciplines and their classes. Filters are only reported.
+type qdiscPart struct{}
+
+func (qdiscPart) capture(d *device, state *State) (err error) {
+	state.Qdiscs, err = listQdiscs(d)
+	if err != nil {
 		return err
 	}
 	for _, q := range state.Qdiscs {
@@ -96,7 +109,7 @@ func (s *scope) captureQdiscs(state *State) (err error) {
 			parents = []uint32{parentIngress, parentIngress + 1}
 		}
 		for _, parent := range parents {
-			filters, err := dump(s, unix.RTM_GETTFILTER, s.tcHeader(0, parent), func([]byte) (struct{}, bool) { return struct{}{}, true })
+			filters, err := dump(d.conn, unix.RTM_GETTFILTER, tcHeader(d, 0, parent), func([]byte) (struct{}, bool) { return struct{}{}, true })
 			if err != nil {
 				return err
 			}
@@ -109,11 +122,11 @@ func (s *scope) captureQdiscs(state *State) (err error) {
 	return nil
 }
 
-func (s *scope) qdiscFixes(want *State) (fixes []fix, _ error) {
+func (qdiscPart) compare(d *device, want *State) (fixes []fix, _ error) {
 	if len(want.Qdiscs) == 0 {
 		return nil, nil
 	}
-	live, err := s.qdiscs()
+	live, err := listQdiscs(d)
 	if err != nil {
 		return nil, err
 	}
@@ -121,7 +134,7 @@ func (s *scope) qdiscFixes(want *State) (fixes []fix, _ error) {
 		if slices.ContainsFunc(live, func(l Qdisc) bool { return l.Handle == q.Handle && l.Kind == q.Kind }) {
 			continue
 		}
-		m := s.tcHeader(q.Handle, q.Parent).PutString(nl.TCA_KIND, q.Kind)
+		m := tcHeader(d, q.Handle, q.Parent).PutString(nl.TCA_KIND, q.Kind)
 		if q.Options != "" {
 			m = m.Put(nl.TCA_OPTIONS, q.Options.attrs())
 		}
@@ -129,7 +142,13 @@ func (s *scope) qdiscFixes(want *State) (fixes []fix, _ error) {
 		if q.Class {
 			kind = unix.RTM_NEWTCLASS
 		}
-		fixes = append(fixes, fix{q.String(), s.send(kind, createOrAlter, m)})
+		fixes = append(fixes, fix{strings.TrimPrefix(q.String(), "qdisc "), d.request(kind, createOrAlter, m)})
 	}
 	return fixes, nil
+}
+
+func (qdiscPart) describe(s *State, to description) {
+	for _, q := range s.Qdiscs {
+		put(to, q.String(), q)
+	}
 }

@@ -4,51 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
-
-	"golang.org/x/sys/unix"
 )
-
-// IncompleteError reports what a Restore could not bring about.
-type IncompleteError struct {
-	// Missing names each item, with the kernel's reason.
-	Missing []string
-	// Waiting says that the link has no carrier yet or an address is still
-	// tentative, so that a later Restore may do better.
-	Waiting bool
-}
-
-func (e *IncompleteError) Error() string {
-	const most = 8
-	if len(e.Missing) > most {
-		return fmt.Sprintf("%s; and %d more", strings.Join(e.Missing[:most], "; "), len(e.Missing)-most)
-	}
-	return strings.Join(e.Missing, "; ")
-}
-
-var (
-	errNoLink = errors.New("the state names no link")
-	// errInPlace is the result of a fix that finds nothing to do.
-	errInPlace = errors.New("in place already")
-)
-
-// A fix is one difference between the kernel and a State, and the way to end it.
-type fix struct {
-	what  string
-	apply func() error
-}
-
-// A step reads one part of the kernel's state and compares it with a State.
-type step func(*State) ([]fix, error)
-
-// steps are in the order the kernel needs. Joining a master or resizing rings
-// cycles the link, so those come before it is up, and routes come after.
-func (s *scope) steps() []step {
-	return []step{
-		s.linkFixes, s.sysctlFixes, s.ethtoolFixes, s.qdiscFixes, s.upFixes,
-		s.addressFixes, s.nexthopFixes, s.routeFixes, s.neighborFixes, s.multicastFixes,
-	}
-}
 
 // Restore brings the link that is now called link to the given state, its name
 // included, and reads everything again to verify it. It sets the link's own
@@ -59,99 +15,187 @@ func (s *scope) steps() []step {
 // replaced it. Restore does not wait. It does all it can, and reports the rest in
 // an *IncompleteError. It can be repeated, also after being killed.
 func (n *Namespace) Restore(link string, state *State) (skipped []string, _ error) {
-	return n.Resume(link, state, nil)
-}
-
-// Resume is Restore for what an earlier one left, given its IncompleteError.Missing.
-// Any other difference has been made since, and stays. With nil it is Restore.
-func (n *Namespace) Resume(link string, state *State, left []string) (skipped []string, _ error) {
-	s, want, err := n.prepare(link, state)
+	report, err := n.RestoreItems(link, state, nil)
 	if err != nil {
 		return nil, err
 	}
-	theirs := map[string]bool{}
-	if left != nil {
-		err = s.compare(want, func(f fix) {
-			theirs[f.what] = !slices.ContainsFunc(left, func(item string) bool { return item == f.what || strings.HasPrefix(item, f.what+": ") })
-		})
+	return texts(report.Skipped), report.Err()
+}
+
+// RestoreItems is Restore with its result as data. What it could not restore is in
+// Report.Left, and is no error. An error means that it could not find out.
+//
+// With only set to an earlier Report.Left, it restores just those items: any other
+// difference has been made since, and stays. With nil it restores everything. An
+// Item that has nothing but a Cause is taken for a line of IncompleteError.Missing.
+func (n *Namespace) RestoreItems(link string, state *State, only []Item) (Report, error) {
+	if state == nil || state.Link.Name == "" {
+		return Report{}, errNoLink
 	}
-	s.bare = left == nil && !s.link.Up()
-	// One fix can enable or undo another, so go round until nothing changes.
-	const mostRounds = 12
-	var missing, before []string
-	for round := 0; err == nil && round < mostRounds && (round == 0 || !slices.Equal(missing, before)); round++ {
-		before, missing = missing, nil
-		err = s.compare(want, func(f fix) {
-			if theirs[f.what] {
-				return
-			}
-			if err := f.apply(); errors.Is(err, errInPlace) {
-				return
-			} else if err != nil {
-				f.what += ": " + err.Error()
-			}
-			missing = append(missing, f.what)
-		})
-		if len(missing) == 0 {
+	if state.Partial {
+		return Report{}, errPartial
+	}
+	d, err := n.openDevice(link, state)
+	if err != nil {
+		return Report{}, err
+	}
+	defer d.close()
+	d.wasDown = only == nil && !d.link.Up()
+	want, expired := state.aged()
+	want.mendNonUTF8()
+	r := restore{device: d, want: want, parts: parts(), ignored: map[Item]bool{}, report: Report{Skipped: expired}}
+	if only != nil {
+		err = r.ignoreAllBut(only)
+	}
+	if err == nil {
+		err = r.run()
+	}
+	if err != nil {
+		return Report{}, fmt.Errorf("restore %s: %w", link, err)
+	}
+	return r.report, nil
+}
+
+var errNoLink = errors.New("the state names no link")
+
+// A fix is one difference between the kernel and a State, and the way to end it.
+// apply may also return errInPlace, errStale or a skipError.
+type fix struct {
+	key   string // the Item.Key; records hold it, so its form never changes
+	apply func() error
+}
+
+var (
+	// errInPlace says that there was nothing to do after all.
+	errInPlace = errors.New("it is in place already")
+	// errStale says that the kernel's state has to be read again.
+	errStale = errors.New("others keep changing it")
+)
+
+// skipError says why an item is left out for good.
+type skipError string
+
+func (e skipError) Error() string { return string(e) }
+
+// skip returns a fix that only reports an item as skipped.
+func skip(key, why string) fix { return fix{key, func() error { return skipError(why) }} }
+
+// mostRounds bounds how often a restore or a detach reads the kernel again.
+const mostRounds = 12
+
+// restore is one run of RestoreItems.
+type restore struct {
+	device  *device
+	want    *State
+	parts   []row
+	ignored map[Item]bool // differences that are somebody else's
+	report  Report
+}
+
+// ignoreAllBut notes the present differences that are not among the items.
+func (r *restore) ignoreAllBut(items []Item) error {
+	listed := map[Item]bool{}
+	for _, item := range items {
+		listed[item.withoutCause()] = true
+	}
+	return r.eachFix(func(item Item, _ fix) {
+		r.ignored[item] = !listed[item] && !namedInText(item, items)
+	})
+}
+
+// run goes round until nothing changes, since one fix can enable or undo another.
+// The last round, which finds nothing, is what verifies the result.
+func (r *restore) run() error {
+	var open []Item
+	stale := false
+	for range mostRounds {
+		before := open
+		var err error
+		if open, stale, err = r.round(); err != nil {
+			return err
+		}
+		if len(open) == 0 || !stale && slices.Equal(open, before) {
 			break
 		}
 	}
-	if err != nil {
-		return nil, fmt.Errorf("restore %s: %w", link, err)
+	r.finishReport(open)
+	if len(open) == 0 {
+		return nil
 	}
-	if slices.Sort(s.skipped); len(missing) > 0 {
-		err = &IncompleteError{Missing: missing, Waiting: s.link.Up() && (!s.link.Carrier() || s.hasTentativeAddress())}
-	}
-	return slices.Compact(s.skipped), err
+	coming, err := awaitsKernel(r.device)
+	r.report.Waiting = stale || coming
+	return err
 }
 
-func (n *Namespace) prepare(link string, state *State) (*scope, *State, error) {
-	if state == nil || state.Link.Name == "" {
-		return nil, nil, errNoLink
-	}
-	if state.Partial {
-		return nil, nil, errPartial
-	}
-	s, err := n.scopeOf(link)
-	if err != nil {
-		return nil, nil, err
-	}
-	s.self = state.Link.Name
-	want, lapsed := state.aged()
-	for _, item := range lapsed {
-		s.skip(item, "it has expired, or needs an address that has")
-	}
-	want.Sysctls, err = n.followForwarding(state)
-	return s, &want, err
-}
-
-// compare needs s.link to be fresh, and leaves it so.
-func (s *scope) compare(want *State, each func(fix)) error {
-	for _, step := range s.steps() {
-		fixes, err := step(want)
+// round applies each fix once. It returns the items that are not known to be right:
+// those that failed, with their cause, and those that have yet to be read back.
+func (r *restore) round() (open []Item, stale bool, err error) {
+	err = r.eachFix(func(item Item, f fix) {
+		if r.ignored[item] {
+			return
+		}
+		err := f.apply()
 		if err != nil {
-			return err
+			item.Cause = err.Error()
+		}
+		switch _, skipped := errors.AsType[skipError](err); {
+		case errors.Is(err, errInPlace):
+		case skipped:
+			r.report.Skipped = append(r.report.Skipped, item)
+		case err == nil:
+			open, r.report.Restored = append(open, item), append(r.report.Restored, item)
+		default:
+			open, stale = append(open, item), stale || errors.Is(err, errStale)
+		}
+	})
+	return open, stale, err
+}
+
+// eachFix compares one part at a time, so that each sees what the fixes before it did.
+func (r *restore) eachFix(do func(Item, fix)) error {
+	for _, row := range r.parts {
+		fixes, err := row.part.compare(r.device, r.want)
+		if err != nil {
+			return fmt.Errorf("%s: %w", row.kind, err)
+		}
+		if len(fixes) == 0 {
+			continue
 		}
 		for _, f := range fixes {
-			each(f)
+			do(Item{Kind: row.kind, Key: f.key}, f)
 		}
-		if len(fixes) > 0 {
-			if err := s.refresh(); err != nil {
-				return err
-			}
+		if err := r.device.refresh(); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func (s *scope) skip(item, why string) { s.skipped = append(s.skipped, item+": "+why) }
-
-// send returns the apply function of a fix that is one request.
-func (s *scope) send(kind, flags uint16, body []byte) func() error {
-	return func() error { return s.nl.Do(kind, flags, body) }
+// finishReport lists each item once, and none as restored that is still open.
+func (r *restore) finishReport(open []Item) {
+	listed := map[Item]bool{}
+	for _, item := range open {
+		if item.Cause == "" {
+			item.Cause = "the kernel did not keep it"
+		}
+		listed[item.withoutCause()] = true
+		r.report.Left = append(r.report.Left, item)
+	}
+	repeated := func(item Item) bool {
+		seen := listed[item]
+		listed[item] = true
+		return seen
+	}
+	r.report.Restored = slices.DeleteFunc(r.report.Restored, repeated)
+	r.report.Skipped = slices.DeleteFunc(r.report.Skipped, repeated)
 }
 
-const (
-	create        = unix.NLM_F_CREATE | unix.NLM_F_EXCL
-	createOrAlter = unix.NLM_F_CREATE | unix.NLM_F_REPLACE
-)
+// awaitsKernel reports whether the link has yet to get carrier, or to pass
+// duplicate address detection.
+func awaitsKernel(d *device) (bool, error) {
+	if !d.link.Carrier() {
+		return d.link.Up(), nil
+	}
+	live, err := listAddresses(d, d.link.Index)
+	return slices.ContainsFunc(live, func(a liveAddress) bool { return a.Tentative && !a.Duplicate }), err
+}

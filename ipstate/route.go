@@ -1,10 +1,8 @@
 package ipstate
 
 import (
-	"encoding/binary"
 	"fmt"
 	"net/netip"
-	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -49,7 +47,8 @@ type Path struct {
 	OnLink  bool       `json:"onLink,omitempty"`
 	// Weight is zero unless the route has several paths.
 	Weight int `json:"weight,omitempty"`
-	// Down says that the link was down. The kernel keeps such a path, but takes no new one.
+	// Down says that the link was down, or had lost its last address. The kernel keeps
+	// such a path, but takes no new one.
 	Down bool `json:"down,omitempty"`
 	// Extra holds encapsulation and realms.
 	Extra Raw `json:"extra,omitempty"`
@@ -60,12 +59,6 @@ func (p Path) String() string {
 		return fmt.Sprintf("via %s dev %s", p.Gateway, p.Link)
 	}
 	return "dev " + p.Link
-}
-
-// same compares paths apart from their state and their weights, which a lone path does not show.
-func (p Path) same(q Path) bool {
-	p.Weight, p.Down = q.Weight, q.Down
-	return p == q
 }
 
 // String identifies the route much as ip-route prints it.
@@ -88,213 +81,41 @@ func (r Route) String() string {
 	return strings.Join(parts, " ")
 }
 
-// routeKey is what the kernel files a route under. Several routes can share one.
-type routeKey struct {
-	destination, from netip.Prefix
-	table, metric     uint32
-	tos               uint8
-}
-
-func (r Route) key() routeKey { return routeKey{r.Destination, r.From, r.Table, r.Metric, r.TOS} }
-
-// via is the route's entry in Order.
-func (r Route) via() string {
-	if len(r.Paths) == 0 {
-		return fmt.Sprintf("nexthop %d", r.NexthopID)
-	}
-	return r.Paths[0].Link
-}
-
-func (r Route) hasPath(p Path) bool { return slices.ContainsFunc(r.Paths, p.same) }
-
-// split divides the paths into those through link and the others.
-func (r Route) split(link string) (own, others []Path) {
-	for _, p := range r.Paths {
-		if p.Link == link {
-			own = append(own, p)
-		} else {
-			others = append(others, p)
+// Routes lists the IPv4 and IPv6 routes of every table. They have no Order.
+func (n *Namespace) Routes() (all []Route, _ error) {
+	table := newRouteTable(n.conn)
+	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
+		routes, err := table.list(family, 0, func(rtnl.Route, *rtnl.RouteSummary) bool { return true })
+		if err != nil {
+			return nil, err
+		}
+		for _, r := range routes {
+			r.Order = nil
+			all = append(all, r)
 		}
 	}
-	return own, others
-}
-
-// Routes lists the IPv4 and IPv6 routes of every table.
-func (n *Namespace) Routes() ([]Route, error) {
-	return n.scope().dumpRoutes(unix.AF_UNSPEC, 0, func([]byte) bool { return true })
-}
-
-// dumpRoutes decodes only after the dump, as naming links needs the socket.
-func (s *scope) dumpRoutes(family uint8, link int, keep func([]byte) bool) ([]Route, error) {
-	messages, err := dump(s, unix.RTM_GETROUTE, rtnl.RouteFilter(family, 0, link), func(m []byte) (rtnl.Route, bool) {
-		if !isIPRoute(m) || !keep(m) {
-			return nil, false
-		}
-		return slices.Clone(m), true
-	})
-	routes := make([]Route, len(messages))
-	for i, m := range messages {
-		routes[i] = s.decodeRoute(m)
-	}
-	return routes, err
+	return all, nil
 }
 
 // AddRoute adds a route behind any with the same destination, table and metric;
 // in IPv6, routes with gateways then become one multipath route. The error
 // matches syscall.EEXIST if this very route is there.
 func (n *Namespace) AddRoute(r Route) error {
-	return wrap("add route", r, n.scope().changeRoute(unix.RTM_NEWROUTE, appendRoute, r))
+	return wrap("add route", r, newRouteTable(n.conn).add(r, appendRoute))
 }
 
 // DeleteRoute removes a route. The error matches syscall.ESRCH if it is not there.
 func (n *Namespace) DeleteRoute(r Route) error {
-	return wrap("delete route", r, n.scope().changeRoute(unix.RTM_DELROUTE, 0, r))
+	return wrap("delete route", r, newRouteTable(n.conn).delete(r))
 }
 
-func wrap(verb string, item fmt.Stringer, err error) error {
-	if err != nil {
-		return fmt.Errorf("%s %s: %w", verb, item, err)
-	}
-	return nil
-}
+// routePart is the routes that need a link. Its capture is in route_capture.go,
+// and its compare in route_restore.go.
+type routePart struct{}
 
-const (
-	appendRoute  = unix.NLM_F_CREATE | unix.NLM_F_APPEND
-	prependRoute = unix.NLM_F_CREATE
-)
-
-func isIPRoute(m []byte) bool {
-	return len(m) >= unix.SizeofRtMsg && (m[0] == unix.AF_INET || m[0] == unix.AF_INET6)
-}
-
-func (s *scope) decodeRoute(m rtnl.Route) Route {
-	r := Route{Destination: m.Dst(), TOS: m[3], Protocol: m[5], Scope: m[6], Type: m.Type()}
-	var tuning, extra rtnl.Attrs
-	for kind, v := range m.Attrs().All {
-		switch kind {
-		case unix.RTA_DST, unix.RTA_OIF, unix.RTA_MULTIPATH, unix.RTA_GATEWAY, unix.RTA_VIA,
-			unix.RTA_FLOW, unix.RTA_ENCAP, unix.RTA_ENCAP_TYPE, unix.RTA_PAD:
-		case unix.RTA_SRC:
-			r.From = rtnl.Prefix(m[0], v, m[2])
-		case unix.RTA_PREFSRC:
-			r.Source = rtnl.Addr(v)
-		case unix.RTA_TABLE:
-			r.Table = rtnl.U32(v)
-		case unix.RTA_PRIORITY:
-			r.Metric = rtnl.U32(v)
-		case unix.RTA_PREF:
-			r.Preference = rtnl.U8(v)
-		case rtnl.RTANexthopID:
-			r.NexthopID = rtnl.U32(v)
-		case unix.RTA_CACHEINFO:
-			// In hundredths of a second, and negative once it has passed.
-			if ticks := int32(rtnl.U32(v[min(8, len(v)):])); ticks != 0 {
-				r.Expires = uint32(max(ticks/100, 1))
-			}
-		case unix.RTA_METRICS:
-			for metric, value := range rtnl.Attrs(v).All {
-				switch metric {
-				case unix.RTAX_MTU:
-					r.MTU = rtnl.U32(value)
-				case unix.RTAX_ADVMSS:
-					r.AdvMSS = rtnl.U32(value)
-				default:
-					tuning = tuning.Put(metric, value)
-				}
-			}
-		default:
-			extra = extra.Put(kind, v)
-		}
+func (routePart) describe(s *State, to description) {
+	for _, r := range s.Routes {
+		r.Expires, r.Order = finite(r.Expires), r.Order[:min(len(r.Order), 1)]
+		put(to, "route "+r.String(), r)
 	}
-	r.Tuning, r.Extra = raw(tuning), raw(extra)
-	if r.NexthopID == 0 {
-		for p := range m.Paths() {
-			r.Paths = append(r.Paths, s.decodePath(p))
-		}
-	}
-	return r
-}
-
-func (s *scope) decodePath(p rtnl.Path) Path {
-	path := Path{Link: s.nameOf(p.Link), OnLink: p.Flags&unix.RTNH_F_ONLINK != 0, Weight: p.Weight}
-	if p.Flags&unix.RTNH_F_DEAD != 0 && path.Link != s.self {
-		link, err := s.nl.LinkByName(path.Link)
-		path.Down = err != nil || !link.Up()
-	}
-	var extra rtnl.Attrs
-	for kind, v := range p.Attrs.All {
-		switch kind {
-		case unix.RTA_GATEWAY:
-			path.Gateway = rtnl.Addr(v)
-		case unix.RTA_VIA:
-			path.Gateway = rtnl.Addr(v[min(2, len(v)):])
-		case unix.RTA_FLOW, unix.RTA_ENCAP, unix.RTA_ENCAP_TYPE:
-			extra = extra.Put(kind, v)
-		}
-	}
-	path.Extra = raw(extra)
-	return path
-}
-
-func (s *scope) changeRoute(kind, flags uint16, r Route) error {
-	if !r.Destination.IsValid() {
-		return unix.EINVAL
-	}
-	family := rtnl.Family(r.Destination.Addr())
-	paths, pathFlags, err := s.encodePaths(family, r.Paths)
-	if err != nil {
-		return err
-	}
-	m := rtnl.Attrs{family, uint8(r.Destination.Bits()), uint8(max(r.From.Bits(), 0)), r.TOS, 0, r.Protocol, r.Scope, r.Type}
-	m = append(m, rtnl.Words(pathFlags)...).
-		PutAddr(unix.RTA_DST, r.Destination.Addr()).PutAddr(unix.RTA_SRC, r.From.Addr()).PutAddr(unix.RTA_PREFSRC, r.Source).
-		PutU32(unix.RTA_TABLE, r.Table).PutU32(unix.RTA_PRIORITY, r.Metric)
-	if r.Preference != 0 {
-		m = m.PutU8(unix.RTA_PREF, r.Preference)
-	}
-	m = putNonZero(putNonZero(m, rtnl.RTANexthopID, r.NexthopID), unix.RTA_EXPIRES, r.Expires)
-	if metrics := putNonZero(putNonZero(r.Tuning.attrs(), unix.RTAX_MTU, r.MTU), unix.RTAX_ADVMSS, r.AdvMSS); len(metrics) > 0 {
-		m = m.Put(unix.RTA_METRICS, metrics)
-	}
-	return s.nl.Do(kind, flags, slices.Concat(m, paths, r.Extra.attrs()))
-}
-
-func putNonZero(m rtnl.Attrs, kind uint16, v uint32) rtnl.Attrs {
-	if v == 0 {
-		return m
-	}
-	return m.PutU32(kind, v)
-}
-
-// encodePaths returns a route's path attributes, and the flags of a lone path.
-func (s *scope) encodePaths(family uint8, paths []Path) (rtnl.Attrs, uint32, error) {
-	var multipath rtnl.Attrs
-	for _, p := range paths {
-		index, err := s.indexOf(p.Link)
-		if err != nil {
-			return nil, 0, err
-		}
-		attrs := p.Extra.attrs()
-		if p.Gateway.IsValid() && rtnl.Family(p.Gateway) != family {
-			attrs = attrs.Put(unix.RTA_VIA, append(binary.NativeEndian.AppendUint16(nil, uint16(rtnl.Family(p.Gateway))), p.Gateway.AsSlice()...))
-		} else {
-			attrs = attrs.PutAddr(unix.RTA_GATEWAY, p.Gateway)
-		}
-		if len(paths) == 1 {
-			return attrs.PutU32(unix.RTA_OIF, uint32(index)), uint32(p.flags()), nil
-		}
-		multipath = binary.NativeEndian.AppendUint16(multipath, uint16(unix.SizeofRtNexthop+len(attrs)))
-		multipath = slices.Concat(multipath, rtnl.Attrs{p.flags(), uint8(max(p.Weight, 1) - 1)}, rtnl.Words(uint32(index)), attrs)
-	}
-	if multipath == nil {
-		return nil, 0, nil
-	}
-	return rtnl.Attrs{}.Put(unix.RTA_MULTIPATH, multipath), 0, nil
-}
-
-func (p Path) flags() uint8 {
-	if p.OnLink {
-		return unix.RTNH_F_ONLINK
-	}
-	return 0
 }

@@ -10,93 +10,116 @@ import (
 	"github.com/niclend/niclend/internal/rtnl"
 )
 
-func (s *scope) captureRoutes(state *State) error {
-	sources, err := s.exclusiveAddresses(state)
+// Learned is the result of IPv6 autoconfiguration.
+type Learned struct {
+	Addresses []Address `json:"addresses,omitempty"`
+	Routes    []Route   `json:"routes,omitempty"`
+}
+
+func (routePart) capture(d *device, into *State) error {
+	leaving, err := exclusiveAddresses(d, into)
 	if err != nil {
 		return err
 	}
-	// A VRF has a main table of its own, and a nexthop group hides whose a route is.
-	s.mayGoAhead = s.mayGoAhead && state.Link.VRFTable == 0 && len(state.Nexthops) == 0
-	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
-		// The kernel can filter by link, but that hides the routes that only use the
-		// link's address, and those that compete with its own. So it only serves to
-		// find that the link has nothing of a family.
-		var found []foundRoute
-		scan := routeScan{family: family, link: s.link.Index, sources: sources, nexthops: state.Nexthops}
-		used := slices.ContainsFunc(state.Addresses, func(a Address) bool { return rtnl.Family(a.Prefix.Addr()) == family && !a.KernelMade() })
-		if !used {
-			found, err = scan.run(s.nl, 0, s.link.Index, nil)
-			used = len(state.Nexthops) > 0 || slices.ContainsFunc(s.decodeFound(found), func(r Route) bool { return !r.implied() })
-		}
-		if used && err == nil {
-			found, err = s.everywhere(scan)
-		}
+	var all []Route
+	for _, family := range []uint8{unix.AF_INET6, unix.AF_INET} {
+		routes, err := listNeeding(d, family, into, needing(d, leaving, into.Nexthops))
 		if err != nil {
 			return err
 		}
-		state.Routes = append(state.Routes, s.decodeFound(found)...)
+		all = append(routes, all...)
 	}
-	state.markRemovedSubnetRoutes()
-	all, acceptsRA := state.Routes, s.acceptsRA()
-	state.Routes = nil
+	into.markRemovedSubnetRoutes(all)
+	into.Routes = all[:0] // filtered in place, as a link can have very many
 	for _, r := range all {
 		switch {
-		case r.implied():
-		case r.Destination.Addr().Is6() && acceptsRA && (r.Protocol == unix.RTPROT_RA || r.Protocol == unix.RTPROT_KERNEL && r.Expires != 0):
-			state.Learned.Routes = append(state.Learned.Routes, r)
+		case r.implied() || r.isTemporary():
+		case r.isFromRouter() && acceptsRA(d.link):
+			into.Learned.Routes = append(into.Learned.Routes, r)
 		default:
-			state.keep(r)
+			into.keepRoute(r)
 		}
 	}
 	return nil
 }
 
-func (s *State) keep(r Route) {
+// needing picks the routes that use the link, one of its nexthops or one of the addresses.
+func needing(d *device, addresses map[netip.Addr]bool, nexthops []Nexthop) routeFilter {
+	return func(m rtnl.Route, s *rtnl.RouteSummary) bool {
+		if s.Multipath {
+			for p := range m.Paths() {
+				if p.Link == d.link.Index {
+					return true
+				}
+			}
+		}
+		if s.NexthopID != 0 && slices.ContainsFunc(nexthops, func(n Nexthop) bool { return n.ID == s.NexthopID }) {
+			return true
+		}
+		return s.FirstLink == d.link.Index || s.Source.IsValid() && addresses[s.Source]
+	}
+}
+
+// listNeeding reads all routes of a family. The kernel can filter by link, but that
+// hides the routes that only use the link's address, and the equals of its own. So
+// that filter only serves to find that the link has nothing of the family.
+func listNeeding(d *device, family uint8, state *State, needsLink routeFilter) ([]Route, error) {
+	hasAddress := slices.ContainsFunc(state.Addresses, func(a Address) bool {
+		return rtnl.Family(a.Prefix.Addr()) == family && !a.KernelMade()
+	})
+	if !hasAddress && len(state.Nexthops) == 0 {
+		own, err := d.routes.list(family, d.link.Index, needsLink)
+		if !slices.ContainsFunc(own, func(r Route) bool { return !r.implied() }) {
+			return own, err
+		}
+	}
+	return d.routes.list(family, 0, needsLink)
+}
+
+func (s *State) keepRoute(r Route) {
 	if slices.ContainsFunc(r.Paths, Path.runsProgram) {
 		s.Uncaptured = append(s.Uncaptured, "route "+r.String()+", which runs a BPF program")
 		return
 	}
-	if r.Destination.Addr().Is6() { // IPv6 adds a route behind its equals, always
-		if len(r.Order) > 0 && r.Order[len(r.Order)-1] != r.via() && r.via() == s.Link.Name {
+	if !r.isIPv4() && len(r.Order) > 0 { // IPv6 adds a route behind its equals, always
+		if r.via() == s.Link.Name && r.Order[len(r.Order)-1] != r.via() {
 			s.Uncaptured = append(s.Uncaptured, "the place of route "+r.String()+" ahead of its equals on other links")
 		}
 		r.Order = nil
 	}
 	// A route cannot wait for the router to give its source address out again.
-	if i := slices.IndexFunc(s.Learned.Addresses, func(a Address) bool { return a.Prefix.Addr() == r.Source }); i >= 0 && !hasAddress(s.Addresses, r.Source) {
+	i := slices.IndexFunc(s.Learned.Addresses, func(a Address) bool { return a.Prefix.Addr() == r.Source })
+	if i >= 0 && !hasAddress(s.Addresses, r.Source) {
 		s.Addresses = append(s.Addresses, s.Learned.Addresses[i])
 	}
 	s.Routes = append(s.Routes, r)
 }
 
+// isFromRouter reports whether the route claims to be from a router advertisement.
+func (r Route) isFromRouter() bool {
+	return !r.isIPv4() && (r.Protocol == unix.RTPROT_RA || r.Protocol == unix.RTPROT_KERNEL && r.Expires != 0)
+}
+
 // acceptsRA reports whether the kernel handles router advertisements on the link.
 // If not, routes that claim to be from one are a network manager's.
-func (s *scope) acceptsRA() bool {
-	conf := s.link.Attrs.Get(unix.IFLA_AF_SPEC).Get(unix.AF_INET6).Get(unix.IFLA_INET6_CONF)
+func acceptsRA(link rtnl.Link) bool {
+	conf := link.Attrs.Get(unix.IFLA_AF_SPEC).Get(unix.AF_INET6).Get(unix.IFLA_INET6_CONF)
 	const acceptRA = 3 * 4 // after forwarding, hop limit and MTU
 	accept := rtnl.U32(conf[min(acceptRA, len(conf)):])
 	return accept == 2 || accept != 0 && rtnl.U32(conf) == 0
-}
-
-// exclusiveAddresses returns the addresses that leave the namespace with the link.
-func (s *scope) exclusiveAddresses(state *State) (map[netip.Addr]bool, error) {
-	if len(state.Addresses) == 0 {
-		return nil, nil
-	}
-	elsewhere, err := s.addressesElsewhere()
-	own := map[netip.Addr]bool{}
-	for _, a := range state.Addresses {
-		own[a.Prefix.Addr()] = !elsewhere[a.Prefix.Addr()]
-	}
-	return own, err
 }
 
 // implied reports whether the route comes with the link or an address. Subnet and
 // broadcast routes do too, but are kept as their order matters.
 func (r Route) implied() bool {
 	dst := r.Destination.Addr()
-	return r.Protocol == unix.RTPROT_KERNEL &&
-		(r.Type != unix.RTN_UNICAST && r.Type != unix.RTN_BROADCAST || dst.Is6() && (dst.IsLinkLocalUnicast() || dst.IsMulticast()))
+	switch {
+	case r.Protocol != unix.RTPROT_KERNEL:
+		return false
+	case r.Type != unix.RTN_UNICAST && r.Type != unix.RTN_BROADCAST:
+		return true
+	}
+	return dst.Is6() && (dst.IsLinkLocalUnicast() || dst.IsMulticast())
 }
 
 func (p Path) runsProgram() bool {
@@ -122,33 +145,23 @@ func (s *State) subnetRoute(a Address) (Route, bool) {
 	return r, a.Peer.IsValid() || !a.Prefix.IsSingleIP()
 }
 
-func (s *State) markRemovedSubnetRoutes() {
-	byKey := routesByKey(s.Routes)
-	seen := map[netip.Prefix]bool{}
+func (s *State) markRemovedSubnetRoutes(live []Route) {
+	seen, equals := map[netip.Prefix]bool{}, routesByKey(live)
 	for i, a := range s.Addresses {
-		if auto, ok := s.subnetRoute(a); ok && (!seen[a.Subnet()] || a.Prefix.Addr().Is6()) {
-			s.Addresses[i].SubnetRouteRemoved = !slices.ContainsFunc(byKey[auto.key()], auto.identical)
+		r, automatic := s.subnetRoute(a)
+		if automatic && (!seen[a.Subnet()] || !r.isIPv4()) {
+			s.Addresses[i].SubnetRouteRemoved = !slices.ContainsFunc(equals[r.key()], r.identical)
 		}
 		seen[a.Subnet()] = true
 	}
 }
 
-func routesByKey(routes []Route) map[routeKey][]Route {
-	byKey := make(map[routeKey][]Route, len(routes))
-	for _, r := range routes {
-		byKey[r.key()] = append(byKey[r.key()], r)
+// removedSubnetRoutes returns the routes that the kernel adds with the addresses and the state lacks.
+func (s *State) removedSubnetRoutes() (routes []Route) {
+	for _, a := range s.Addresses {
+		if r, automatic := s.subnetRoute(a); automatic && a.SubnetRouteRemoved {
+			routes = append(routes, r)
+		}
 	}
-	return byKey
-}
-
-// identical compares two routes of one key, apart from the time they have left.
-func (r Route) identical(o Route) bool {
-	return r.sameOptions(o) && r.NexthopID == o.NexthopID && slices.EqualFunc(r.Paths, o.Paths, Path.same)
-}
-
-func (r Route) sameOptions(o Route) bool { return r.Source == o.Source && r.sameTuning(o) }
-
-func (r Route) sameTuning(o Route) bool {
-	return r.Type == o.Type && r.Protocol == o.Protocol && r.Scope == o.Scope &&
-		r.Preference == o.Preference && r.MTU == o.MTU && r.AdvMSS == o.AdvMSS && r.Tuning == o.Tuning && r.Extra == o.Extra
+	return routes
 }

@@ -3,7 +3,6 @@ package ipstate
 import (
 	"cmp"
 	"errors"
-	"maps"
 	"net/netip"
 	"slices"
 
@@ -12,322 +11,335 @@ import (
 	"github.com/niclend/niclend/internal/rtnl"
 )
 
-func (s *scope) routeFixes(want *State) (fixes []fix, _ error) {
-	var unwanted []Route
-	for _, a := range want.Addresses {
-		if auto, ok := want.subnetRoute(a); ok && a.SubnetRouteRemoved {
-			unwanted = append(unwanted, auto)
-		}
-	}
-	probe := s.bare && len(unwanted) == 0
-	unwanted = append(unwanted, s.scaffolds(want)...)
-	live, err := s.liveRoutes(slices.Concat(want.Routes, unwanted), probe)
+func (routePart) compare(d *device, want *State) (fixes []fix, _ error) {
+	removed := want.removedSubnetRoutes()
+	live, err := listEquals(d, want, removed)
 	if err != nil {
 		return nil, err
 	}
-	// An IPv6 route that replaced the kernel's cannot be added beside it.
-	for _, r := range unwanted {
-		if slices.ContainsFunc(live[r.key()], r.identical) {
-			live[r.key()] = slices.DeleteFunc(live[r.key()], r.identical)
-			fixes = append(fixes, fix{"no route " + r.String(), func() error { return s.changeRoute(unix.RTM_DELROUTE, 0, r) }})
+	// These go first: an IPv6 route that replaced the kernel's cannot be added beside it.
+	live = slices.DeleteFunc(live, func(r Route) bool {
+		unwanted := r.isTemporary() || slices.ContainsFunc(removed, func(o Route) bool { return o.key() == r.key() && o.identical(r) })
+		if unwanted {
+			fixes = append(fixes, fix{r.String(), func() error { return d.routes.delete(r) }})
 		}
-	}
-	routes, err := s.withoutAbsentSources(want)
+		return unwanted
+	})
+	absent, err := absentSources(d, want)
 	if err != nil {
 		return nil, err
 	}
-	// A gateway must be reachable before it is used, so direct routes go first,
-	// but the routes of one key keep their order.
-	late := map[routeKey]int{}
-	for _, r := range routes {
-		late[r.key()] = max(late[r.key()], r.indirection())
-	}
-	slices.SortStableFunc(routes, func(a, b Route) int { return cmp.Compare(late[a.key()], late[b.key()]) })
 	var additions []fix
-	led := map[routeKey]bool{}
-	for _, r := range routes {
-		rivals := live[r.key()]
-		slot := contest{rivals: rivals, remnant: s.closest(rivals, r), lead: !led[r.key()] && r.outranks(rivals)}
-		led[r.key()] = true
-		apply := s.routeFix(want, r, slot)
-		if apply == nil {
-			continue
+	equals, hasLeader := routesByKey(live), map[rtnl.RouteKey]bool{}
+	for _, r := range directFirst(want.Routes) {
+		key := r.key()
+		f := newRouteFix(d, want, r, equals[key], absent[r.Source])
+		// Only the winner is put right. Ordering the rest would mean deleting routes of
+		// other links for a moment, and a crash then would lose them.
+		if len(r.Order) > 0 {
+			f.leads, hasLeader[key] = !hasLeader[key] && r.outranks(f.equals), true
 		}
-		f := fix{"route " + r.String(), func() error { return s.insist(r.Table, r.Paths, apply) }}
+		needed, err := f.fixes()
+		if err != nil {
+			return nil, err
+		}
 		// Replacing a route relies on its position, which adding another can change.
-		if slot.remnant >= 0 {
-			fixes = append(fixes, f)
+		if f.remainder >= 0 {
+			fixes = append(fixes, needed...)
 		} else {
-			additions = append(additions, f)
+			additions = append(additions, needed...)
 		}
 	}
 	return append(fixes, additions...), nil
 }
 
-func (r Route) indirection() int {
-	if r.NexthopID != 0 || slices.ContainsFunc(r.Paths, func(p Path) bool { return p.Gateway.IsValid() }) {
-		return 1
-	}
-	return 0
-}
-
-// outranks reports whether the route used to come before the one that wins now.
-// Only the winner is put right: ordering the rest would mean deleting routes of
-// other links for a moment, and a crash then would lose them.
-func (r Route) outranks(rivals []Route) bool {
-	rank := slices.Index(r.Order, r.via())
-	return len(rivals) > 0 && rank >= 0 && rank < slices.Index(r.Order, rivals[0].via())
-}
-
-// contest is what a route finds at its key.
-type contest struct {
-	rivals  []Route // the live routes, in the order in which they win
-	remnant int     // the one that other links have kept of the route, or -1
-	lead    bool    // the route has to come before them
-}
-
-func (c contest) position() uint16 {
-	if c.lead {
-		return prependRoute
-	}
-	return appendRoute
-}
-
-// routeFix returns what makes r true among the live routes of its key, or nil.
-func (s *scope) routeFix(want *State, r Route, c contest) func() error {
-	if s.taken[r.NexthopID] {
-		return func() error { return errTaken }
-	}
-	own, _ := r.split(s.self)
-	held := slices.IndexFunc(c.rivals, func(live Route) bool { return s.holds(live, r) })
-	switch {
-	case len(own) == 0 && c.remnant >= 0 && !s.holds(c.rivals[c.remnant], r): // another route on the same path proves nothing
-	case held >= 0:
-		return s.tidy(r, c.rivals[held], c)
-	case c.remnant < 0:
-		return s.addAnew(want, r, c)
-	}
-	if remnant := c.rivals[c.remnant]; !slices.ContainsFunc(c.rivals[:c.remnant], remnant.deletes) {
-		return s.rejoin(r, remnant, c.remnant == 0)
-	}
-	s.skip("route "+r.String(), "the kernel cannot tell what is left of it from the route before it")
-	return nil
-}
-
-// deletes reports whether a request to delete r could take another IPv4 route of
-// its key. The kernel lets an option that the request lacks match any value.
-func (r Route) deletes(o Route) bool {
-	r.Source, r.MTU, r.AdvMSS, r.Tuning = cmp.Or(r.Source, o.Source), cmp.Or(r.MTU, o.MTU), cmp.Or(r.AdvMSS, o.AdvMSS), cmp.Or(r.Tuning, o.Tuning)
-	return r.Destination.Addr().Is4() && r.identical(o)
-}
-
-// tidy returns what is left to do for r, which the kernel has as held.
-func (s *scope) tidy(r, held Route, c contest) func() error {
-	_, others := held.split(s.self)
-	// A replaceRoute that was killed halfway leaves both forms of the route.
-	stray := slices.IndexFunc(c.rivals, func(live Route) bool {
-		return !s.holds(live, r) && s.remnant(live, r) && live.Protocol == r.Protocol && slices.EqualFunc(live.Paths, others, Path.same)
-	})
-	if stray >= 0 && len(r.Order) > 0 && len(c.rivals) > len(r.Order) {
-		// The kernel may take the whole form instead; the next round then completes the other.
-		return func() error { return s.changeRoute(unix.RTM_DELROUTE, 0, c.rivals[stray]) }
-	}
-	if !c.lead || len(others) > 0 {
-		return nil
-	}
-	return func() error {
-		if err := s.changeRoute(unix.RTM_DELROUTE, 0, held); err != nil {
-			return err
-		}
-		return s.changeRoute(unix.RTM_NEWROUTE, prependRoute, held)
-	}
-}
-
-// addAnew returns what adds r, of which nothing is left. Without a Detach the kernel
-// has deleted the other links' paths too; with one, only a path that was down is
-// this link's to bring back.
-func (s *scope) addAnew(want *State, r Route, c contest) func() error {
-	own, _ := r.split(s.self)
-	usable := r
-	usable.Paths = s.addable(r, slices.DeleteFunc(slices.Clone(r.Paths), func(p Path) bool { return p.Link != s.self && want.Detached && !p.Down }))
-	if r.NexthopID == 0 && len(usable.Paths) == 0 || r.NexthopID != 0 && !want.hasNexthop(r.NexthopID) && (want.Detached || !s.nexthopExists(r.NexthopID)) {
-		return nil // it only borrowed this link's address, and has been removed or is away
-	}
-	if r.Destination.Addr().Is6() && r.NexthopID == 0 && r.indirection() > 0 &&
-		slices.ContainsFunc(c.rivals, func(o Route) bool { return o.NexthopID == 0 && o.indirection() > 0 && o.via() != s.self }) {
-		s.skip("route "+r.String(), "another has taken its place") // and IPv6 would merge the two
-		return nil
-	}
-	return func() error {
-		err := s.changeRoute(unix.RTM_NEWROUTE, c.position(), usable)
-		if errors.Is(err, unix.EEXIST) && r.Destination.Addr().Is4() {
-			return errInPlace
-		}
-		if err != nil && len(own) > 0 && len(own) < len(usable.Paths) {
-			usable.Paths = own
-			err = s.changeRoute(unix.RTM_NEWROUTE, c.position(), usable)
-		}
-		return err
-	}
-}
-
-// rejoin returns what puts the link's part of r back into its remnant.
-func (s *scope) rejoin(r, remnant Route, first bool) func() error {
-	ours := slices.DeleteFunc(slices.Clone(r.Paths), func(p Path) bool { return p.Link != s.self && !p.Down })
-	whole := remnant
-	whole.Paths, whole.Source = s.addable(r, merge(r.Paths, remnant.Paths, ours, Path.same)), cmp.Or(remnant.Source, r.Source)
-	if len(whole.Paths) == 0 && len(remnant.Paths) > 0 {
-		return nil
-	}
-	for j, p := range whole.Paths {
-		if k := slices.IndexFunc(r.Paths, p.same); p.Weight == 0 && k >= 0 {
-			whole.Paths[j].Weight = r.Paths[k].Weight
+// directFirst orders routes so that a gateway is reachable before it is used.
+// Equals keep their order.
+func directFirst(routes []Route) []*Route {
+	late := map[rtnl.RouteKey]bool{}
+	for _, r := range routes {
+		if r.hasGateway() {
+			late[r.key()] = true
 		}
 	}
-	return func() error { return s.replaceRoute(remnant, whole, first) }
+	var direct, others []*Route
+	for i := range routes {
+		if r := &routes[i]; late[r.key()] {
+			others = append(others, r)
+		} else {
+			direct = append(direct, r)
+		}
+	}
+	return append(direct, others...)
 }
 
-// addable drops the paths of other links that are away or down, and names the latter.
-func (s *scope) addable(r Route, paths []Path) []Path {
-	_, others := r.split(s.self)
-	up := map[string]bool{s.self: true}
-	for _, p := range slices.Concat(others, paths) {
-		if _, known := up[p.Link]; !known {
-			if link, err := s.nl.LinkByName(p.Link); err == nil {
-				up[p.Link] = link.Up()
-			}
-		}
-	}
-	for _, p := range others {
-		if isUp, present := up[p.Link]; present && !isUp {
-			s.skip("the path "+p.String()+" to "+r.Destination.String(), "its link is down")
-		}
-	}
-	return slices.DeleteFunc(paths, func(p Path) bool { return !up[p.Link] })
-}
-
-// remnant reports whether live is what other links have kept of the route r.
-func (s *scope) remnant(live, r Route) bool {
-	own, others := r.split(s.self)
-	r.Paths = others
-	return (len(own) == 0 || len(others) > 0) && r.related(live)
-}
-
-// closest returns the index of the remnant of r that is most like it, or -1.
-func (s *scope) closest(rivals []Route, r Route) int {
-	best, top := -1, -1
-	for i, live := range rivals {
-		score := 0
-		for _, p := range live.Paths {
-			if r.hasPath(p) {
-				score += 4
-			}
-		}
-		if r.identical(live) {
-			score += 3
-		}
-		if live.sameTuning(r) {
-			score += 2
-		}
-		if !live.Source.IsValid() || live.Source == r.Source { // Detach leaves it none
-			score++
-		}
-		if s.remnant(live, r) && score > top {
-			best, top = i, score
-		}
-	}
-	return best
-}
-
-// holds reports whether live has all that the link contributes to r: its paths
-// and its source address. The rest of a shared route is for others to change.
-func (s *scope) holds(live, r Route) bool {
-	own, _ := r.split(s.self)
-	for _, p := range own {
-		if !live.hasPath(p) {
-			return false
-		}
-	}
-	if s.remnant(live, r) {
-		return live.Source.IsValid() || !r.Source.IsValid()
-	}
-	// IPv6 has one route for a destination and a path, whatever its options.
-	return len(own) > 0 && (live.sameOptions(r) || r.Destination.Addr().Is6())
-}
-
-// replaceRoute swaps a route with no gap. The kernel's replace takes the first
-// route of a key, so any other is added anew before it is deleted.
-func (s *scope) replaceRoute(old, next Route, first bool) error {
-	if first || old.Destination.Addr().Is6() && old.indirection() > 0 {
-		return s.changeRoute(unix.RTM_NEWROUTE, unix.NLM_F_REPLACE, next)
-	}
-	if old.Destination.Addr().Is6() { // IPv6 takes the two for duplicates
-		return errors.Join(s.changeRoute(unix.RTM_DELROUTE, 0, old), s.changeRoute(unix.RTM_NEWROUTE, appendRoute, next))
-	}
-	if err := s.changeRoute(unix.RTM_NEWROUTE, appendRoute, next); err != nil {
-		return err
-	}
-	return s.changeRoute(unix.RTM_DELROUTE, 0, old)
-}
-
-// withoutAbsentSources returns the routes, less any source address that belongs
-// to a link which is away. That link's own restore puts it back.
-func (s *scope) withoutAbsentSources(want *State) ([]Route, error) {
-	routes, usable := slices.Clone(want.Routes), map[netip.Addr]bool{{}: true}
-	for _, a := range want.Addresses {
-		usable[a.Prefix.Addr()] = true
-	}
-	if !slices.ContainsFunc(routes, func(r Route) bool { return !usable[r.Source] }) {
-		return routes, nil
-	}
-	elsewhere, err := s.addressesElsewhere()
-	maps.Copy(usable, elsewhere)
-	for i, r := range routes {
-		if _, known := usable[r.Source]; !known && r.Source.Is4() { // IPv4 is content with a local route
-			to, _ := s.lookUp(r.Source)
-			usable[r.Source] = to.Type == unix.RTN_LOCAL
-		}
-		if !usable[r.Source] {
-			routes[i].Source = netip.Addr{}
-		}
-	}
-	return routes, err
-}
-
-// liveRoutes returns the kernel's routes that have the key of one of the given. It
-// lets the kernel filter by link, unless other links' routes can matter.
-//
-// Even then the kernel walks the whole table. With probe, a link's own IPv4 routes
-// are not read: adding one tells as exactly whether it is there.
-func (s *scope) liveRoutes(like []Route, probe bool) (map[routeKey][]Route, error) {
-	slots := map[slot]bool{}
-	for _, r := range like {
-		slots[r.key().slot()] = true
-	}
-	var g glance
-	var live []Route
+// listEquals returns the live routes that have the key of a wanted or a removed one,
+// and the temporary routes that a crash has left.
+func listEquals(d *device, want *State, removed []Route) (live []Route, _ error) {
+	watching := false
 	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
-		needed, filter := false, s.link.Index
-		for _, r := range like {
-			if rtnl.Family(r.Destination.Addr()) == family {
-				needed = true
-				if own, others := r.split(s.self); len(own) == 0 || len(others) > 0 || len(r.Order) > 0 ||
-					family == unix.AF_INET6 && r.indirection() > 0 {
-					filter = 0
-				}
-			}
-		}
-		if !needed || family == unix.AF_INET && filter != 0 && probe {
+		needed, othersMatter := want.routesOf(family)
+		hasRemoved := slices.ContainsFunc(removed, func(r Route) bool { return rtnl.Family(r.Destination.Addr()) == family })
+		link := d.link.Index
+		switch {
+		case othersMatter:
+			link = 0
+		case hasRemoved:
+		case !needed:
+			continue
+		case family == unix.AF_INET && d.wasDown:
+			// The kernel walks the whole table even for one link's routes. Adding
+			// each tells as exactly whether it is there.
 			continue
 		}
-		routes, err := s.dumpRoutes(family, filter, func(m []byte) bool {
-			g.at(m)
-			return slots[g.slot]
+		if othersMatter && !watching {
+			watching = true
+			if err := d.routes.watch(); err != nil {
+				return nil, err
+			}
+		}
+		routes, err := d.routes.list(family, link, withKeyOf(want.Routes, removed), func(_ rtnl.Route, s *rtnl.RouteSummary) bool {
+			return s.Key.Metric() == temporaryMetric
 		})
 		if err != nil {
 			return nil, err
 		}
 		live = append(live, routes...)
 	}
-	return routesByKey(live), nil
+	return live, nil
+}
+
+// routesOf reports whether a state has routes or gateways of a family, and whether
+// the routes of other links bear on them.
+func (s *State) routesOf(family uint8) (has, othersMatter bool) {
+	isOurs := func(p Path) bool { return p.Gateway.IsValid() && rtnl.Family(p.Gateway) == family }
+	has = slices.ContainsFunc(s.Nexthops, func(n Nexthop) bool { return isOurs(n.Path) })
+	for _, r := range s.Routes {
+		if rtnl.Family(r.Destination.Addr()) != family && !slices.ContainsFunc(r.Paths, isOurs) {
+			continue
+		}
+		has = true
+		merges := !r.isIPv4() && r.hasGateway() // IPv6 makes one multipath route of such equals
+		othersMatter = othersMatter || merges || len(r.Order) > 0 || !r.usesOnly(s.Link.Name)
+	}
+	return has, othersMatter
+}
+
+// absentSources returns the source addresses of routes that neither the link nor the
+// namespace has. The kernel would refuse such a route.
+func absentSources(d *device, want *State) (map[netip.Addr]bool, error) {
+	absent := map[netip.Addr]bool{}
+	for _, r := range want.Routes {
+		if r.Source.IsValid() && !hasAddress(want.Addresses, r.Source) {
+			absent[r.Source] = true
+		}
+	}
+	if len(absent) == 0 {
+		return nil, nil
+	}
+	present, err := addressesElsewhere(d)
+	if err != nil {
+		return nil, err
+	}
+	for source := range absent {
+		usable := present[source]
+		if !usable && source.Is4() { // IPv4 is content with a local route
+			if usable, err = d.conn.IsLocal(source); err != nil {
+				return nil, err
+			}
+		}
+		absent[source] = !usable
+	}
+	return absent, nil
+}
+
+// routeFix makes one wanted route true among its live equals.
+type routeFix struct {
+	device *device
+	want   *State
+	route  *Route  // as it can be added
+	wanted *Route  // as it was captured
+	equals []Route // in the order in which they win
+	// remainder is the index of the one that other links have kept of the route, or -1.
+	remainder int
+	leads     bool // the route has to come before its equals
+	skipped   []fix
+}
+
+func newRouteFix(d *device, want *State, r *Route, equals []Route, sourceAbsent bool) *routeFix {
+	f := &routeFix{device: d, want: want, route: r, wanted: r, equals: equals}
+	if sourceAbsent {
+		f.route = new(*r)
+		f.route.Source = netip.Addr{}
+	}
+	f.remainder = f.route.remainderAmong(equals, d.name)
+	return f
+}
+
+func (f *routeFix) skip(why string) { f.skipped = append(f.skipped, skip(f.wanted.String(), why)) }
+
+func (f *routeFix) fixes() ([]fix, error) {
+	apply, err := f.choose()
+	if apply == nil || err != nil {
+		return f.skipped, err
+	}
+	if source := f.wanted.Source; source != f.route.Source {
+		f.skip("it is back without its source, as no link has " + source.String() + " now; a lent NIC brings that back with it")
+	}
+	return append(f.skipped, fix{f.wanted.String(), apply}), nil
+}
+
+// choose returns what has to be done for the route, or nil.
+func (f *routeFix) choose() (func() error, error) {
+	r, link := *f.route, f.device.name
+	held := slices.IndexFunc(f.equals, func(live Route) bool { return live.holds(r, link) })
+	if f.remainder >= 0 && !r.uses(link) && !f.equals[f.remainder].holds(r, link) {
+		held = -1 // it only borrows the address, and another route on the same path proves nothing
+	}
+	switch {
+	case held >= 0:
+		return f.tidy(f.equals[held]), nil
+	case f.remainder < 0:
+		return f.add()
+	case slices.ContainsFunc(f.equals[:f.remainder], f.equals[f.remainder].deletes):
+		f.skip("the kernel cannot tell what is left of it from the route before it")
+		return nil, nil
+	}
+	return f.rejoin()
+}
+
+// tidy returns what is left to do for a route that the kernel has as held.
+func (f *routeFix) tidy(held Route) func() error {
+	r, link, routes := *f.route, f.device.name, f.device.routes
+	_, others := held.split(link)
+	// A replacement that was killed halfway leaves both forms of the route.
+	leftover := slices.IndexFunc(f.equals, func(live Route) bool {
+		return !live.holds(r, link) && live.isRemainderOf(r, link) &&
+			live.Protocol == r.Protocol && slices.EqualFunc(live.Paths, others, Path.same)
+	})
+	if leftover >= 0 && len(r.Order) > 0 && len(f.equals) > len(r.Order) {
+		// The kernel may take the whole form instead; the next round then completes the other.
+		return f.unlessChanged(func() error { return routes.delete(f.equals[leftover]) })
+	}
+	if !f.leads || len(others) > 0 {
+		return nil
+	}
+	return f.unlessChanged(func() error {
+		if err := routes.delete(held); err != nil {
+			return err
+		}
+		return routes.add(held, prependRoute)
+	})
+}
+
+func (f *routeFix) unlessChanged(apply func() error) func() error {
+	return func() error {
+		if err := f.device.routes.current(*f.route); err != nil {
+			return err
+		}
+		return apply()
+	}
+}
+
+// add returns what adds a route of which nothing is left.
+func (f *routeFix) add() (func() error, error) {
+	r, d := f.route, f.device
+	paths, err := f.lostPaths()
+	if err != nil {
+		return nil, err
+	}
+	leadsSomewhere := len(paths) > 0 || f.want.hasNexthop(r.NexthopID)
+	if !leadsSomewhere && r.NexthopID != 0 && !f.want.Detached {
+		leadsSomewhere, err = nexthopExists(d, r.NexthopID)
+	}
+	if !leadsSomewhere {
+		return nil, err // it only borrowed this link's address, and has been removed or is away
+	}
+	merges := func(o Route) bool { return !o.isIPv4() && o.NexthopID == 0 && o.hasGateway() }
+	if merges(*r) && slices.ContainsFunc(f.equals, func(o Route) bool { return merges(o) && o.via() != d.name }) {
+		f.skip("another has taken its place") // and IPv6 would join the two
+		return nil, nil
+	}
+	return f.unlessChanged(func() error { return f.addWith(paths) }), nil
+}
+
+func (f *routeFix) addWith(paths []Path) error {
+	r, d, position := *f.route, f.device, uint16(appendRoute)
+	if f.leads {
+		position = prependRoute
+	}
+	r.Paths = paths
+	err := withGatewayRoutes(d, r.Table, paths, func() error { return d.routes.add(r, position) })
+	if errors.Is(err, unix.EEXIST) && r.isIPv4() {
+		return errInPlace
+	}
+	if err != nil && r.uses(d.name) && !r.usesOnly(d.name) { // another link's path must not keep this one's away
+		own, _ := r.split(d.name)
+		return f.addWith(own)
+	}
+	return err
+}
+
+// rejoin returns what puts the link's part of the route back into its remainder.
+func (f *routeFix) rejoin() (func() error, error) {
+	r, d, remainder := f.route, f.device, f.equals[f.remainder]
+	lost, err := f.lostPaths()
+	if err != nil {
+		return nil, err
+	}
+	// Only a Detach leaves a remainder, so any other path is gone because its owner took it out.
+	lost = slices.DeleteFunc(slices.Clone(lost), func(p Path) bool { return p.Link != d.name && !p.Down })
+	kept := slices.DeleteFunc(slices.Clone(remainder.Paths), func(p Path) bool {
+		if p.Down && !r.hasPath(p) {
+			f.skipDeadPath(p)
+		}
+		return p.Down
+	})
+	whole := remainder
+	whole.Paths, whole.Source = merge(r.Paths, kept, lost, Path.same), cmp.Or(remainder.Source, r.Source)
+	if len(whole.Paths) == 0 && len(remainder.Paths) > 0 {
+		return nil, nil
+	}
+	for i, p := range whole.Paths {
+		if j := slices.IndexFunc(r.Paths, p.same); p.Weight == 0 && j >= 0 {
+			whole.Paths[i].Weight = r.Paths[j].Weight
+		}
+	}
+	return func() error {
+		return withGatewayRoutes(d, r.Table, whole.Paths, func() error { return d.routes.replace(f.equals, f.remainder, whole) })
+	}, nil
+}
+
+// lostPaths returns the paths that went with the link and that the kernel would take
+// again. Without a Detach it has deleted the other links' paths too; with one, only
+// a path that was down at the time is this link's to bring back.
+func (f *routeFix) lostPaths() (paths []Path, _ error) {
+	if f.route.usesOnly(f.device.name) {
+		return f.route.Paths, nil
+	}
+	for _, p := range f.route.Paths {
+		if p.Link == f.device.name {
+			paths = append(paths, p)
+			continue
+		}
+		switch link, err := f.device.links.link(p.Link); {
+		case err != nil:
+			return nil, err
+		case link == nil: // it is away, and its own restore adds the path
+		case !link.Up() || f.isDead(p):
+			f.skipDeadPath(p)
+		case p.Down || !f.want.Detached:
+			paths = append(paths, p)
+		}
+	}
+	return paths, nil
+}
+
+// isDead reports whether the remainder has a path that the kernel no longer uses.
+func (f *routeFix) isDead(p Path) bool {
+	return f.remainder >= 0 && slices.ContainsFunc(f.equals[f.remainder].Paths, func(live Path) bool { return live.Down && live.same(p) })
+}
+
+func (f *routeFix) skipDeadPath(p Path) {
+	f.skip("the path " + p.String() + " is left out, as its link is down or has no address")
 }

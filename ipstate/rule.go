@@ -57,32 +57,45 @@ const sizeofRuleHeader = 12
 
 // Rules lists the IPv4 and IPv6 rules.
 func (n *Namespace) Rules() ([]Rule, error) {
-	return dump(n.scope(), unix.RTM_GETRULE, header(sizeofRuleHeader, unix.AF_UNSPEC), decodeRule)
+	return dump(n.conn, unix.RTM_GETRULE, rtnl.Header(sizeofRuleHeader, unix.AF_UNSPEC), decodeRule)
 }
 
 // AddRule adds a rule, even if an equal one is there. The kernel's own test for
 // that is not used, as it takes a narrower rule for an equal one.
 func (n *Namespace) AddRule(r Rule) error {
-	return wrap("add rule", r, n.nl.Do(unix.RTM_NEWRULE, unix.NLM_F_CREATE, r.encode()))
+	return wrap("add rule", r, n.conn.Do(unix.RTM_NEWRULE, unix.NLM_F_CREATE, r.encode()))
 }
 
 // DeleteRule removes the first rule that has all that r has. The error matches
 // syscall.ENOENT if there is none.
 func (n *Namespace) DeleteRule(r Rule) error {
-	return wrap("delete rule", r, n.nl.Do(unix.RTM_DELRULE, 0, r.encode()))
+	return wrap("delete rule", r, n.conn.Do(unix.RTM_DELRULE, 0, r.encode()))
 }
 
-func (s *scope) captureRules(state *State) error {
-	rules, err := s.Rules()
-	named := func(name string) bool { return name == s.link.Name || slices.Contains(s.link.AltNames, name) }
+// rulePart is the rules that select the link's name or addresses.
+type rulePart struct{}
+
+func (rulePart) capture(d *device, into *State) error {
+	rules, err := d.ns.Rules()
+	named := func(name string) bool { return name == d.link.Name || slices.Contains(d.link.AltNames, name) }
 	for _, r := range rules {
-		if named(r.InLink) || named(r.OutLink) || slices.ContainsFunc(state.Addresses, func(a Address) bool {
+		selected := func(a Address) bool {
 			return r.Source.Contains(a.Prefix.Addr()) || r.Destination.Contains(a.Prefix.Addr())
-		}) {
-			state.Rules = append(state.Rules, r)
+		}
+		if named(r.InLink) || named(r.OutLink) || slices.ContainsFunc(into.Addresses, selected) {
+			into.Rules = append(into.Rules, r)
 		}
 	}
 	return err
+}
+
+// compare finds nothing to do, since the kernel keeps rules when a link leaves.
+func (rulePart) compare(*device, *State) ([]fix, error) { return nil, nil }
+
+func (rulePart) describe(s *State, to description) {
+	for _, r := range s.Rules {
+		put(to, "rule "+r.String(), r)
+	}
 }
 
 func decodeRule(m []byte) (Rule, bool) {
@@ -130,7 +143,7 @@ func (r Rule) encode() rtnl.Attrs {
 	m := rtnl.Attrs{r.Family, uint8(max(r.Destination.Bits(), 0)), uint8(max(r.Source.Bits(), 0)), r.TOS, 0, 0, 0, r.Action}
 	m = append(m, rtnl.Words(flags)...).PutU32(unix.FRA_PRIORITY, r.Priority).PutU8(unix.FRA_PROTOCOL, r.Protocol).
 		PutAddr(unix.FRA_DST, r.Destination.Addr()).PutAddr(unix.FRA_SRC, r.Source.Addr())
-	m = putNonZero(putNonZero(putNonZero(m, unix.FRA_TABLE, r.Table), unix.FRA_FWMARK, r.Mark), unix.FRA_FWMASK, r.MarkMask)
+	m = m.PutNonZero(unix.FRA_TABLE, r.Table).PutNonZero(unix.FRA_FWMARK, r.Mark).PutNonZero(unix.FRA_FWMASK, r.MarkMask)
 	if r.InLink != "" {
 		m = m.PutString(unix.FRA_IIFNAME, r.InLink)
 	}

@@ -2,16 +2,14 @@ package ipstate
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"hash/maphash"
 	"io/fs"
-	"net/url"
-	"os"
-	"path/filepath"
-	"strings"
-	"sync"
+	"sync/atomic"
+
+	"github.com/niclend/niclend/internal/statedir"
 )
 
 // formatVersion is the version of the records that this release writes. It
@@ -45,91 +43,96 @@ type envelope struct {
 }
 
 // Store keeps one JSON file for each record in a directory that any number of
-// processes share. Hold a key's Lock to write or remove its record.
+// processes share. Hold a key's Lock to write or remove its record. A Store is
+// safe for concurrent use.
 //
 // Records last for one boot, since a reboot ends every namespace and the host
 // configures its NICs anew. So a write is a rename with no fsync.
 type Store struct {
-	dir    string
-	bootID func() (string, error)
-
-	mu     sync.Mutex
-	peeked map[string]peeked // by key; a daemon peeks at every record for each loan
-}
-
-// peeked is the head of a file with the given content.
-type peeked struct {
-	sum  uint64
-	seed maphash.Seed
-	head envelope
+	dir    statedir.Dir
+	bootID atomic.Pointer[string]
+	// queue lines up this process's goroutines for the shared lock, so that only one of them polls it.
+	queue chan struct{}
 }
 
 // NewStore returns the store in dir, which is created when first needed.
 func NewStore(dir string) *Store {
-	return &Store{dir: dir, peeked: map[string]peeked{}, bootID: sync.OnceValues(func() (string, error) {
-		id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
-		return string(bytes.TrimSpace(id)), err
-	})}
+	return &Store{dir: statedir.Dir(dir), queue: make(chan struct{}, 1)}
 }
 
-const recordSuffix = ".json"
+// Lock waits until the caller alone holds key, among all processes and
+// goroutines. The lock ends with unlock, or with the process. If ctx's deadline
+// passes first, the error names the holder.
+func (s *Store) Lock(ctx context.Context, key string) (unlock func(), _ error) {
+	return s.dir.Lock(ctx, key)
+}
 
-func (s *Store) path(key, suffix string) string {
-	return filepath.Join(s.dir, url.PathEscape(key)+suffix)
+// LockShared is like Lock for what several NICs share, such as a multipath
+// route. Take it after a key's lock, and do not wait for anything under it.
+func (s *Store) LockShared(ctx context.Context) (unlock func(), _ error) {
+	leave := func() {}
+	select {
+	case s.queue <- struct{}{}:
+		leave = func() { <-s.queue }
+	case <-ctx.Done(): // one try is left, which also finds out who has it
+	}
+	release, err := statedir.DirLock(string(s.dir)).Acquire(ctx)
+	if err != nil {
+		leave()
+		return nil, err
+	}
+	return func() {
+		release()
+		leave()
+	}, nil
 }
 
 // Keys lists the keys that have a file, including any from an earlier boot.
-func (s *Store) Keys() (keys []string, _ error) {
-	entries, err := os.ReadDir(s.dir)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	for _, e := range entries {
-		if name, ok := strings.CutSuffix(e.Name(), recordSuffix); ok {
-			if key, err := url.PathUnescape(name); err == nil {
-				keys = append(keys, key)
-			}
-		}
-	}
-	return keys, err
-}
+func (s *Store) Keys() ([]string, error) { return s.dir.Keys() }
 
 // Read returns a record. It needs no lock. The error matches fs.ErrNotExist if
 // there is none from this boot. With ErrDamaged and ErrNewerFormat, the Record
-// has its Key and, if that much could be read, its Holder.
-func (s *Store) Read(key string) (Record, error) { return s.read(key, true) }
+// has its Key and, if that much could be read, its Holder. Any other error says
+// that the file could not be read, and nothing about what it holds.
+func (s *Store) Read(key string) (Record, error) {
+	return s.read(key, func(data []byte) (e envelope, err error) {
+		err = json.Unmarshal(data, &e)
+		return e, err
+	})
+}
 
 // Peek is like Read but leaves out the State, which is most of the work.
-func (s *Store) Peek(key string) (Record, error) { return s.read(key, false) }
+func (s *Store) Peek(key string) (Record, error) {
+	return s.read(key, func(data []byte) (envelope, error) {
+		if !json.Valid(data) {
+			return envelope{}, json.Unmarshal(data, new(envelope))
+		}
+		return head(data), nil
+	})
+}
 
-func (s *Store) read(key string, whole bool) (Record, error) {
-	path := s.path(key, recordSuffix)
-	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
+func (s *Store) read(key string, decode func([]byte) (envelope, error)) (Record, error) {
+	data, err := s.dir.Read(key)
+	if err != nil {
 		return Record{}, err
 	}
-	var e envelope
-	switch {
-	case err != nil:
-	case whole:
-		err = json.Unmarshal(data, &e)
-	default:
-		e, err = s.peek(key, data)
+	bootID, err := s.currentBoot()
+	if err != nil {
+		return Record{}, err
 	}
+	path := s.dir.Path(key)
+	e, err := decode(data)
 	if err != nil {
 		e = head(data)
 	}
-	bootID, bootErr := s.bootID()
 	switch {
-	case bootErr != nil:
-		return Record{}, fmt.Errorf("boot ID: %s", bootErr.Error()) // must not pass for a missing record
 	case e.Version > formatVersion:
 		err = fmt.Errorf("%s: %w: format %d, and this one reads up to %d", path, ErrNewerFormat, e.Version, formatVersion)
 	case e.BootID != "" && e.BootID != bootID:
 		return Record{}, fmt.Errorf("%s is from an earlier boot: %w", path, fs.ErrNotExist)
 	case err != nil:
 		err = fmt.Errorf("%s: %w: %w", path, ErrDamaged, err)
-	case e.Version < 1 || e.BootID == "" || e.Key != key || e.State != nil && e.State.Link.Name == "":
+	case e.Version < 1, e.BootID == "", e.Key != key, e.State != nil && e.State.Link.Name == "":
 		err = fmt.Errorf("%s: %w: its version, boot ID, key or link is missing or wrong", path, ErrDamaged)
 	default:
 		return e.Record, nil
@@ -137,31 +140,27 @@ func (s *Store) read(key string, whole bool) (Record, error) {
 	return Record{Key: key, Holder: e.Holder}, err
 }
 
-func (s *Store) peek(key string, data []byte) (envelope, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	p, ok := s.peeked[key]
-	if !ok || p.sum != maphash.Bytes(p.seed, data) {
-		if !json.Valid(data) {
-			return envelope{}, json.Unmarshal(data, new(envelope))
-		}
-		const most = 1024 // keys come and go with children
-		if len(s.peeked) >= most {
-			clear(s.peeked)
-		}
-		p = peeked{seed: maphash.MakeSeed(), head: head(data)}
-		p.sum = maphash.Bytes(p.seed, data)
-		s.peeked[key] = p
+// currentBoot reads the boot ID until that has worked once.
+func (s *Store) currentBoot() (string, error) {
+	if id := s.bootID.Load(); id != nil {
+		return *id, nil
 	}
-	p.head.Detail = bytes.Clone(p.head.Detail)
-	return p.head, nil
+	id, err := statedir.BootID()
+	if err == nil {
+		s.bootID.Store(&id)
+	}
+	return id, err
+}
+
+func (e envelope) hasHead() bool {
+	return e.Version != 0 && e.BootID != "" && e.Key != "" && e.Holder != "" && e.Detail != nil
 }
 
 // head reads the fields that come before the state, as far as they can be read.
 func head(data []byte) (e envelope) {
 	d := json.NewDecoder(bytes.NewReader(data))
 	_, err := d.Token()
-	for err == nil && (e.Detail == nil || e.Holder == "" || e.Key == "" || e.BootID == "" || e.Version == 0) {
+	for err == nil && !e.hasHead() {
 		var name json.Token
 		switch name, err = d.Token(); name {
 		case "version":
@@ -183,28 +182,16 @@ func head(data []byte) (e envelope) {
 
 // Write replaces a record at once: readers see all of the old or all of the new.
 func (s *Store) Write(r Record) error {
-	bootID, err := s.bootID()
+	bootID, err := s.currentBoot()
 	if err != nil {
 		return err
 	}
-	data, err := json.Marshal(envelope{Version: formatVersion, BootID: bootID, Record: r})
-	if err != nil {
+	var data bytes.Buffer
+	if err := json.NewEncoder(&data).Encode(envelope{Version: formatVersion, BootID: bootID, Record: r}); err != nil {
 		return err
 	}
-	temp := s.path(r.Key, tempSuffix)
-	if err = os.WriteFile(temp, append(data, '\n'), 0o600); err == nil {
-		err = os.Rename(temp, s.path(r.Key, recordSuffix))
-	}
-	if err != nil {
-		_ = os.Remove(temp)
-	}
-	return err
+	return s.dir.Write(r.Key, data.Bytes(), 0o600)
 }
 
 // Remove deletes a record. One that is not there is no error.
-func (s *Store) Remove(key string) error {
-	if err := os.Remove(s.path(key, recordSuffix)); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
-}
+func (s *Store) Remove(key string) error { return s.dir.Remove(key) }

@@ -4,11 +4,13 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/niclend/niclend/internal/namespace"
 	"github.com/niclend/niclend/internal/nsmount"
 )
 
@@ -24,8 +26,8 @@ type sysctlDirs struct {
 
 func sysctlTrees() []string { return []string{"ipv4.conf", "ipv6.conf", "ipv4.neigh", "ipv6.neigh"} }
 
-func (n *Namespace) withSysctls(link string, fn func(*sysctlDirs) error) error {
-	return n.handle.Do(func() error {
+func withSysctls(ns *namespace.Handle, link string, fn func(*sysctlDirs) error) error {
+	return ns.Do(func() error {
 		d := &sysctlDirs{link: link, fds: map[string]int{}}
 		defer d.close()
 		return fn(d)
@@ -36,7 +38,8 @@ func (d *sysctlDirs) close() {
 	for _, fd := range d.fds {
 		_ = unix.Close(fd)
 	}
-	if clear(d.fds); d.proc != nil {
+	clear(d.fds)
+	if d.proc != nil {
 		d.proc.Close()
 	}
 }
@@ -81,11 +84,28 @@ func (d *sysctlDirs) read(key string) (string, error) {
 	return string(bytes.TrimSpace(d.buf[:max(n, 0)])), err
 }
 
+// readEach leaves out the keys that are absent, as they are without IPv6 or with an
+// MTU too small for it, and a secret that is not set.
+func (d *sysctlDirs) readEach(keys []string) (map[string]string, error) {
+	values := make(map[string]string, len(keys))
+	for _, key := range keys {
+		value, err := d.read(key)
+		switch {
+		case err == nil:
+			values[key] = value
+		case !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.EIO):
+			return nil, os.NewSyscallError(key, err)
+		}
+	}
+	return values, nil
+}
+
 func (d *sysctlDirs) write(key, value string) error {
 	fd, err := d.open(key, unix.O_WRONLY)
 	if errors.Is(err, unix.EROFS) && d.proc == nil {
 		d.close()
-		if d.proc, err = nsmount.Proc(); err != nil {
+		d.proc, err = nsmount.Proc()
+		if err != nil {
 			return fmt.Errorf("/proc/sys is read-only: %w", err)
 		}
 		fd, err = d.open(key, unix.O_WRONLY)
@@ -96,6 +116,25 @@ func (d *sysctlDirs) write(key, value string) error {
 	defer unix.Close(fd)
 	_, err = unix.Write(fd, []byte(value))
 	return err
+}
+
+// keys lists the link's settings.
+func (d *sysctlDirs) keys() (keys []string, _ error) {
+	for _, tree := range sysctlTrees() {
+		names, err := d.names(tree)
+		if err != nil && !errors.Is(err, unix.ENOENT) {
+			return nil, os.NewSyscallError(tree, err)
+		}
+		for _, name := range names {
+			switch name {
+			case "mc_forwarding": // read-only
+			case "base_reachable_time", "retrans_time", "unres_qlen": // others in coarser units
+			default:
+				keys = append(keys, tree+"."+name)
+			}
+		}
+	}
+	return keys, nil
 }
 
 func (d *sysctlDirs) names(tree string) (names []string, _ error) {

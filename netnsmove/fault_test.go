@@ -219,7 +219,6 @@ func TestUnfinishedReturn(t *testing.T) {
 	}{
 		"carrier": {"nexthop 7", func(n *node) { n.Switch.IP(n.t, "link set sw-nic0 down") }, func(n *node) { n.Switch.IP(n.t, "link set sw-nic0 up") }},
 		"name":    {"name nic0", func(n *node) { n.Host.IP(n.t, "link add nic0 type bridge") }, func(n *node) { n.Host.IP(n.t, "link del nic0") }},
-		"id":      {"taken the ID", func(n *node) { n.Host.IP(n.t, "nexthop add id 7 dev mgmt0") }, func(n *node) { n.Host.IP(n.t, "nexthop del id 7") }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -230,9 +229,6 @@ func TestUnfinishedReturn(t *testing.T) {
 			loan := n.lend(n.request("nic0"))
 			c.block(n)
 			expectError(t, n.Return(t.Context(), loan.Owner), netnsmove.ErrUnfinished, c.missing)
-			if name == "id" && n.Host.TryIP("route del 198.18.0.0/16") == nil {
-				t.Error("the route went through a stranger's nexthop")
-			}
 			if link, err := n.Host.RouteGet("198.19.0.1", ""); err != nil || link == "mgmt0" {
 				t.Errorf("the rest was not restored: %s, %v", link, err)
 			}

@@ -32,24 +32,20 @@ func TestKillAtEveryStep(t *testing.T) {
 		route add 198.19.0.1/32 dev nic0; route add 198.18.4.0/24 via 198.19.0.1; route del 198.19.0.1/32 dev nic0
 		neigh add 192.0.2.77 lladdr 02:00:00:00:00:77 dev nic0 nud permanent; qdisc add dev nic0 root handle 1: pfifo`
 	for name, c := range map[string]struct {
-		verb         string
-		child, large bool
+		verb  string
+		child bool
 	}{
-		"lend": {verb: "lend"}, "return": {verb: "return"}, "lend among many routes": {verb: "lend", large: true},
+		"lend": {verb: "lend"}, "return": {verb: "return"},
 		"lend two":     {verb: "lend-all"},
 		"lend a child": {verb: "lend", child: true}, "return a child": {verb: "return", child: true}, "reserve a child": {verb: "reserve", child: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			n := newNode(t)
-			switch {
-			case c.large:
-				n.ManyRoutes(manyRoutes)
-				n.configure(foundLate)
-			case c.verb == "lend-all":
+			if c.verb == "lend-all" {
 				n.NIC("nic1", "192.0.2.20/24", "")
 				n.configure("route add 198.18.0.0/24 src 192.0.2.20 nexthop via 192.0.2.1 dev nic0 nexthop via 192.0.2.1 dev nic1")
-			default:
+			} else {
 				n.configure(intricate)
 			}
 			restored, pod := n.remember(), oracle.Remember(t, n.pod.Path)

@@ -102,7 +102,7 @@ func TestRandomStates(t *testing.T) {
 			n.NIC("nic2", "198.19.2.10/24", "")
 			nics := []string{"nic0", "nic1", "nic2"}
 			routing := routing
-			if seed%4 == 0 { // where routes are many and a NIC's are plain, it moves while they are read
+			if seed%4 == 0 { // routes are many, and each NIC's are plain
 				n.ManyRoutes(manyRoutes)
 				routing = plainRouting
 			}

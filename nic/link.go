@@ -78,11 +78,8 @@ func immovable(l *rtnl.Link) string {
 
 // parentOf returns the index of the link in this namespace that l rests on, or zero.
 func parentOf(l *rtnl.Link) int {
-	switch {
-	case l.ParentElsewhere, l.Parent == l.Index, l.Kind == "veth", l.Kind == "netkit", l.Kind == "vxcan":
+	if l.ParentElsewhere {
 		return 0
-	case l.Kind == "vxlan":
-		return int(rtnl.U32(l.Attrs.Get(unix.IFLA_LINKINFO).Get(unix.IFLA_INFO_DATA).Get(unix.IFLA_VXLAN_LINK)))
 	}
-	return l.Parent
+	return l.Lower()
 }

@@ -1,8 +1,9 @@
 // Package ethtool reads and writes a link's ethtool settings over netlink
 // (Linux 5.7).
 //
-// safchain/ethtool is not used: its ioctls address a link by name, miss the
-// newer ring and coalescing fields, and clear a megabyte for each list of names.
+// safchain/ethtool is not used. It hands the kernel the address of a variable on
+// the goroutine's stack as a plain number, so a call during which the stack grows
+// reports no features and no error. A test shows that.
 package ethtool
 
 import (

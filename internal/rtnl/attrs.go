@@ -57,6 +57,14 @@ func (a Attrs) PutU16(kind, v uint16) Attrs {
 // PutU32 appends a four-byte attribute.
 func (a Attrs) PutU32(kind uint16, v uint32) Attrs { return a.Put(kind, Words(v)) }
 
+// PutNonZero appends a four-byte attribute, or nothing for zero.
+func (a Attrs) PutNonZero(kind uint16, v uint32) Attrs {
+	if v == 0 {
+		return a
+	}
+	return a.PutU32(kind, v)
+}
+
 // PutString appends a NUL-terminated attribute.
 func (a Attrs) PutString(kind uint16, s string) Attrs { return a.Put(kind, append([]byte(s), 0)) }
 
@@ -66,6 +74,13 @@ func (a Attrs) PutAddr(kind uint16, addr netip.Addr) Attrs {
 		return a
 	}
 	return a.Put(kind, addr.AsSlice())
+}
+
+// Header returns a zeroed message header that names an address family.
+func Header(size int, family uint8) Attrs {
+	h := make(Attrs, size)
+	h[0] = family
+	return h
 }
 
 // Words lays out 32-bit values as the kernel's structs do.

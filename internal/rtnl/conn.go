@@ -1,8 +1,9 @@
-// Package rtnl is the netlink plumbing of the core packages.
+// Package rtnl carries the netlink messages that vishvananda/netlink cannot carry
+// whole, and calls that library for the rest. It holds no policy.
 //
-// It keeps messages raw, because vishvananda/netlink's structs drop attributes
-// that an exact restore needs, and it reads into one buffer, because that
-// library copies every message of a dump and cannot abandon one.
+// The library's structs drop attributes that an exact restore needs, its errors
+// lack the kernel's explanation, and it can neither abandon a dump nor move and
+// rename a link at once. Each of these has a test in this package.
 package rtnl
 
 import (
@@ -29,12 +30,14 @@ const (
 // kernel answers within the sending call, so no call waits for a reply. A Conn
 // is not safe for concurrent use.
 type Conn struct {
+	ns  *namespace.Handle
 	fd  int
 	seq uint32
 	buf []byte
 }
 
-// Dial opens a socket of the given protocol, such as unix.NETLINK_ROUTE, in ns.
+// Dial opens a socket of the given protocol, such as unix.NETLINK_ROUTE, in ns,
+// which must stay open as long as the Conn does.
 func Dial(ns *namespace.Handle, protocol int) (*Conn, error) {
 	fd, err := ns.Socket(unix.AF_NETLINK, unix.SOCK_RAW, protocol)
 	if err != nil {
@@ -47,11 +50,11 @@ func Dial(ns *namespace.Handle, protocol int) (*Conn, error) {
 			return nil, os.NewSyscallError("setsockopt", err)
 		}
 	}
-	return &Conn{fd: fd}, nil
+	return &Conn{ns: ns, fd: fd}, nil
 }
 
-// Spare opens another NETLINK_ROUTE socket, for a dump that may be abandoned. The two
-// share a buffer, so they count as one Conn for concurrent use.
+// Spare opens another NETLINK_ROUTE socket, for a dump that may be abandoned or for a
+// short visit to ns. The two share a buffer, so they count as one Conn for concurrent use.
 func (c *Conn) Spare(ns *namespace.Handle) (*Conn, error) {
 	spare, err := Dial(ns, unix.NETLINK_ROUTE)
 	if err == nil {

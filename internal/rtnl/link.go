@@ -7,6 +7,8 @@ import (
 	"net"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/niclend/niclend/internal/namespace"
 )
 
 // Bits of IFLA_EXT_MASK.
@@ -45,6 +47,20 @@ func (l *Link) Up() bool { return l.Flags&unix.IFF_UP != 0 }
 
 // Carrier reports whether the link is up and has carrier.
 func (l *Link) Carrier() bool { return l.Flags&unix.IFF_LOWER_UP != 0 }
+
+// Lower returns the index of the link that l sends through, or zero. With
+// ParentElsewhere it is an index in that namespace.
+func (l *Link) Lower() int {
+	switch {
+	case l.Kind == "veth", l.Kind == "netkit", l.Kind == "vxcan": // Parent is the peer
+		return 0
+	case l.Kind == "vxlan":
+		return int(U32(l.Attrs.Get(unix.IFLA_LINKINFO).Get(unix.IFLA_INFO_DATA).Get(unix.IFLA_VXLAN_LINK)))
+	case l.Parent == l.Index && !l.ParentElsewhere:
+		return 0
+	}
+	return l.Parent
+}
 
 // LinkHeader starts a link message that sets the flags in change to their value in flags.
 func LinkHeader(index int, flags, change uint32) Attrs { return Words(0, uint32(index), flags, change) }
@@ -114,8 +130,8 @@ func (c *Conn) LinkByName(name string) (Link, error) {
 	return c.GetLink(linkQuery(0).PutString(unix.IFLA_IFNAME, name))
 }
 
-// LinkName returns a link's name, or "" if there is no such link. An ioctl, which
-// any socket takes, spares the kernel building the link's whole message.
+// LinkName returns a link's name, or "" if there is no such link, which is the
+// ioctl's only way to fail. It spares the kernel building the link's whole message.
 func (c *Conn) LinkName(index int) string {
 	var request unix.Ifreq
 	if request.SetUint32(uint32(index)); unix.IoctlIfreq(c.fd, unix.SIOCGIFNAME, &request) != nil {
@@ -148,24 +164,29 @@ func (c *Conn) SetFlags(index int, flags, change uint32) error {
 	return c.Do(unix.RTM_SETLINK, 0, LinkHeader(index, flags, change))
 }
 
+// Move sends a link to another namespace and gives it a name and an alias there, and
+// the index newIndex unless that is zero. It takes one message, as the kernel
+// waits about 16 ms for each move. After an error the link may be in either namespace.
+func (c *Conn) Move(index int, to *namespace.Handle, name, alias string, newIndex int) error {
+	attrs := Attrs{}.PutU32(unix.IFLA_NET_NS_FD, uint32(to.Fd())).PutString(unix.IFLA_IFNAME, name).Put(unix.IFLA_IFALIAS, []byte(alias))
+	return c.SetLink(index, attrs.PutNonZero(unix.IFLA_NEW_IFINDEX, uint32(newIndex)))
+}
+
 // AwaitMoves returns when any move of a link that is under way has ended. For its
 // length a link is listed in no namespace, and listing does not wait for it; a
 // change does, even to a link that does not exist.
-func (c *Conn) AwaitMoves() { _ = c.SetLink(math.MaxInt32, nil) }
-
-// DeleteLink destroys a virtual link.
-func (c *Conn) DeleteLink(index int) error { return c.Do(unix.RTM_DELLINK, 0, LinkHeader(index, 0, 0)) }
-
-// AddAltName gives a link another name.
-func (c *Conn) AddAltName(index int, name string) error {
-	return c.Do(unix.RTM_NEWLINKPROP, 0, altName(index, name))
+func (c *Conn) AwaitMoves() error {
+	if err := c.SetLink(math.MaxInt32, nil); !errors.Is(err, unix.ENODEV) {
+		return err
+	}
+	return nil
 }
 
-// DeleteAltName removes an altname.
-func (c *Conn) DeleteAltName(index int, name string) error {
-	return c.Do(unix.RTM_DELLINKPROP, 0, altName(index, name))
-}
-
-func altName(index int, name string) Attrs {
-	return LinkHeader(index, 0, 0).PutNested(unix.IFLA_PROP_LIST, Attrs{}.PutString(unix.IFLA_ALT_IFNAME, name))
+// HasName reports whether a link has the name or altname.
+func (c *Conn) HasName(name string) (bool, error) {
+	_, err := c.LinkByName(name)
+	if errors.Is(err, unix.ENODEV) {
+		return false, nil
+	}
+	return err == nil, err
 }

@@ -18,15 +18,73 @@ type Route []byte
 // zero narrows it in the kernel; a link matches any path of a multipath route.
 // Dumping a table that does not exist fails with unix.ENOENT.
 func RouteFilter(family uint8, table uint32, link int) Attrs {
-	request := make(Attrs, unix.SizeofRtMsg)
-	request[0] = family
-	if table != 0 {
-		request = request.PutU32(unix.RTA_TABLE, table)
+	return Header(unix.SizeofRtMsg, family).PutNonZero(unix.RTA_TABLE, table).PutNonZero(unix.RTA_OIF, uint32(link))
+}
+
+// IsIPRoute reports whether a message is an IPv4 or IPv6 Route.
+func IsIPRoute(m []byte) bool {
+	return len(m) >= unix.SizeofRtMsg && (m[0] == unix.AF_INET || m[0] == unix.AF_INET6)
+}
+
+// RouteKey is what the kernel files a route under, in the form that is quickest to compare.
+type RouteKey struct {
+	destination, from [16]byte
+	table, metric     uint32
+	header            [4]byte // family, both prefix lengths and TOS
+}
+
+// NewRouteKey returns the key that Summarize gives a route with these values.
+func NewRouteKey(destination, from netip.Prefix, table, metric uint32, tos uint8) RouteKey {
+	key := RouteKey{table: table, metric: metric}
+	copy(key.destination[:], destination.Addr().AsSlice())
+	copy(key.from[:], from.Addr().AsSlice())
+	key.header = [4]byte{Family(destination.Addr()), uint8(destination.Bits()), uint8(max(from.Bits(), 0)), tos}
+	return key
+}
+
+// Metric returns the route's metric.
+func (k RouteKey) Metric() uint32 { return k.metric }
+
+// RouteSummary is what one pass over a route shows. It is all the work that is
+// done for the many routes of a host that have nothing to do with a link.
+type RouteSummary struct {
+	Key       RouteKey
+	Source    netip.Addr
+	NexthopID uint32
+	FirstLink int
+	Multipath bool
+}
+
+// Summarize fills s without allocating.
+func (r Route) Summarize(s *RouteSummary) {
+	*s = RouteSummary{}
+	s.Key.header = [4]byte(r)
+	// Attrs.All costs a third more here, where a host may have a million routes.
+	for b := r.Attrs(); len(b) >= 8; {
+		size, word := int(U16(b)), U32(b[4:])
+		if size < 4 || size > len(b) {
+			return
+		}
+		switch U16(b[2:]) & typeMask {
+		case unix.RTA_DST:
+			copy(s.Key.destination[:], b[4:size])
+		case unix.RTA_SRC:
+			copy(s.Key.from[:], b[4:size])
+		case unix.RTA_TABLE:
+			s.Key.table = word
+		case unix.RTA_PRIORITY:
+			s.Key.metric = word
+		case unix.RTA_PREFSRC:
+			s.Source = Addr(b[4:size])
+		case RTANexthopID:
+			s.NexthopID = word
+		case unix.RTA_OIF:
+			s.FirstLink = int(word)
+		case unix.RTA_MULTIPATH:
+			s.FirstLink, s.Multipath = int(U32(b[8:])), true
+		}
+		b = b[min(align(size), len(b)):]
 	}
-	if link != 0 {
-		request = request.PutU32(unix.RTA_OIF, uint32(link))
-	}
-	return request
 }
 
 // Attrs returns the attributes.

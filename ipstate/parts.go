@@ -1,11 +1,6 @@
 package ipstate
 
-import (
-	"encoding/hex"
-	"time"
-
-	"github.com/niclend/niclend/internal/rtnl"
-)
+import "time"
 
 // State is a snapshot of one link and of everything that dies with it. It holds
 // nothing open, and its JSON form is stable. Links are named, not numbered,
@@ -40,28 +35,61 @@ type State struct {
 	// Learned holds what the kernel had from router advertisements. Restore leaves
 	// that to the kernel, and Diff ignores it.
 	Learned Learned `json:"learned,omitzero"`
+
+	// Links says which link each name in the state stood for. Restore follows a link
+	// that has been renamed, and does not take another for it because of its name.
+	// A name that is not listed means whichever link has it.
+	Links []LinkRef `json:"links,omitempty"`
+	// NonUTF8 holds the bytes of each alias, altname and label that JSON would alter.
+	NonUTF8 []Raw `json:"nonUTF8,omitempty"`
 	// Detached says that Detach is called before the link leaves. If what other links
 	// kept of a route is gone by the restore, somebody has then removed it.
 	Detached bool `json:"detached,omitempty"`
-	// Partial says that other links' routes have yet to be read. See CaptureOptions.Ahead.
+	// Partial says that other links' routes have yet to be read.
+	//
+	// Deprecated: Only a state that an earlier release stored can be partial. Pass it to Complete.
 	Partial bool `json:"partial,omitempty"`
 	// Uncaptured names what the link had that Restore cannot bring back.
 	Uncaptured []string `json:"uncaptured,omitempty"`
 }
 
-// Learned is the result of IPv6 autoconfiguration.
-type Learned struct {
-	Addresses []Address `json:"addresses,omitempty"`
-	Routes    []Route   `json:"routes,omitempty"`
+// A part is one kind of a link's state. To add a kind, implement part in a file
+// of its own, and give it a field in State and a row in the table below.
+// neighbor.go is a short example.
+type part interface {
+	// capture reads this kind from the kernel into its field. It can use what the
+	// parts before it have captured. What it finds but cannot put back goes into
+	// State.Uncaptured.
+	capture(d *device, into *State) error
+	// compare reads the kernel again, changes nothing, and returns a fix for each
+	// item that is not as wanted. An empty field wants nothing: a state may have been
+	// written by hand, or by a release that lacked this part.
+	compare(d *device, want *State) ([]fix, error)
+	// describe lists the items of a state, for Diff.
+	describe(s *State, to description)
 }
 
-// Raw is netlink data that has no field of its own, in hexadecimal. It goes back
-// to the kernel as it came, so that attributes newer than this package survive.
-type Raw string
+type row struct {
+	kind string // the Item.Kind of its fixes; records hold it, so it never changes
+	part part
+}
 
-func raw(b []byte) Raw { return Raw(hex.EncodeToString(b)) }
-
-func (r Raw) attrs() rtnl.Attrs {
-	b, _ := hex.DecodeString(string(r))
-	return b
+// parts returns the table, in the order in which state is captured and goes back.
+// Each operation has its own, so a part may remember something between rounds.
+func parts() []row {
+	return []row{
+		// Joining a master or resizing rings takes the link down and up, so these come first.
+		{"link", linkPart{}},
+		{"sysctl", &sysctlPart{}},
+		{"ethtool", ethtoolPart{}},
+		{"qdisc", qdiscPart{}},
+		{"link", upPart{}},
+		// These need the link up, and each may need the ones before it.
+		{"address", addressPart{}},
+		{"nexthop", nexthopPart{}},
+		{"route", routePart{}},
+		{"rule", rulePart{}},
+		{"neighbor", neighborPart{}},
+		{"multicast", multicastPart{}},
+	}
 }

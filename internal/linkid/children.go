@@ -1,0 +1,34 @@
+package linkid
+
+import (
+	"slices"
+
+	"github.com/niclend/niclend/internal/namespace"
+	"github.com/niclend/niclend/internal/rtnl"
+)
+
+// Child identifies a link that rests on one of the host's from another namespace,
+// as a macvlan does. Its JSON is part of the record format.
+type Child struct {
+	Netns namespace.ID `json:"netnsID"`
+	Index int          `json:"index"`
+}
+
+// ChildrenIn returns the links in conn's namespace that rest on a link of another
+// namespace, host, by the index of their parent. The kernel does not list a
+// link's children, so each namespace has to be asked.
+func ChildrenIn(conn *rtnl.Conn, host *namespace.Handle) (map[int][]rtnl.Link, error) {
+	links, err := conn.Links()
+	links = slices.DeleteFunc(links, func(l rtnl.Link) bool { return !l.ParentElsewhere || l.Lower() == 0 })
+	if len(links) == 0 {
+		return nil, err
+	}
+	hostID, err := conn.NetnsID(host.Fd())
+	children := map[int][]rtnl.Link{}
+	for _, link := range links {
+		if int(link.ParentNetnsID) == hostID {
+			children[link.Lower()] = append(children[link.Lower()], link)
+		}
+	}
+	return children, err
+}

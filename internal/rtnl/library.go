@@ -1,0 +1,58 @@
+package rtnl
+
+import (
+	"errors"
+	"net/netip"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// These requests lose nothing in vishvananda/netlink. Its package-level functions
+// open a socket in the calling thread's namespace, so they run inside c's.
+
+// Indexed is a link as the library takes one whose index is known.
+func Indexed(index int) netlink.Link {
+	return &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: index}}
+}
+
+// DeleteLink destroys a virtual link.
+func (c *Conn) DeleteLink(index int) error {
+	return c.ns.Do(func() error { return netlink.LinkDel(Indexed(index)) })
+}
+
+// AddAltName gives a link another name.
+func (c *Conn) AddAltName(index int, name string) error {
+	return c.ns.Do(func() error { return netlink.LinkAddAltName(Indexed(index), name) })
+}
+
+// DeleteAltName removes an altname.
+func (c *Conn) DeleteAltName(index int, name string) error {
+	return c.ns.Do(func() error { return netlink.LinkDelAltName(Indexed(index), name) })
+}
+
+// NetnsID returns the number by which c's namespace knows the one that fd is open
+// on, as in Link.ParentNetnsID, or -1 if it has none.
+func (c *Conn) NetnsID(fd int) (id int, err error) {
+	err = c.ns.Do(func() (err error) {
+		id, err = netlink.GetNetNsIdByFd(fd)
+		return err
+	})
+	return id, err
+}
+
+// IsLocal reports whether the kernel routes an address to this namespace itself.
+func (c *Conn) IsLocal(addr netip.Addr) (bool, error) {
+	var routes []netlink.Route
+	err := c.ns.Do(func() (err error) {
+		routes, err = netlink.RouteGet(addr.AsSlice())
+		return err
+	})
+	// These stand for no route, and for an unreachable, a prohibit and a blackhole route.
+	for _, refusal := range []error{unix.ENETUNREACH, unix.EHOSTUNREACH, unix.EACCES, unix.EINVAL} {
+		if errors.Is(err, refusal) {
+			return false, nil
+		}
+	}
+	return len(routes) > 0 && routes[0].Type == unix.RTN_LOCAL, err
+}

@@ -1,0 +1,79 @@
+package ipstate
+
+import (
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/niclend/niclend/internal/rtnl"
+)
+
+// device is the link that one capture, detach or restore is about.
+type device struct {
+	ns   *Namespace
+	conn *rtnl.Conn
+	// link is what the kernel last said of it. A restore reads it again after each part's fixes.
+	link rtnl.Link
+	// name is what the State calls it, which need not be its present name.
+	name   string
+	links  *linkNames
+	routes *routeTable
+	// wasDown says that the link was down when a whole restore began, and so had no routes.
+	wasDown bool
+}
+
+// openDevice opens the link with the given name or altname. With a state, links
+// go by the names that they have in it.
+func (n *Namespace) openDevice(name string, state *State) (*device, error) {
+	link, err := n.conn.LinkByName(name)
+	if err != nil {
+		return nil, fmt.Errorf("link %s: %w", name, err)
+	}
+	if state == nil {
+		state = &State{Link: Link{Name: link.Name}}
+	}
+	return n.newDevice(link, state)
+}
+
+func (n *Namespace) newDevice(link rtnl.Link, state *State) (*device, error) {
+	routes := newRouteTable(n.conn)
+	d := &device{ns: n, conn: n.conn, link: link, name: state.Link.Name, links: routes.links, routes: routes}
+	d.links.bind(d.name, link.Index)
+	return d, d.links.follow(state)
+}
+
+func (d *device) close() { d.routes.close() }
+
+func (d *device) refresh() error {
+	link, err := d.conn.LinkByIndex(d.link.Index)
+	if err == nil {
+		d.link = link
+	}
+	return err
+}
+
+// request returns a fix's apply function that sends one message.
+func (d *device) request(kind, flags uint16, body []byte) func() error {
+	return func() error { return d.conn.Do(kind, flags, body) }
+}
+
+func (d *device) setUp(up bool) error {
+	if up {
+		return d.conn.SetFlags(d.link.Index, unix.IFF_UP, unix.IFF_UP)
+	}
+	return d.conn.SetFlags(d.link.Index, 0, unix.IFF_UP)
+}
+
+// set takes the link down for a change that the kernel or the driver refuses
+// while it is up. The parts that follow bring back what that drops.
+func (d *device) set(attrs rtnl.Attrs) error {
+	err := d.conn.SetLink(d.link.Index, attrs)
+	if !errors.Is(err, unix.EBUSY) || !d.link.Up() {
+		return err
+	}
+	if err := d.setUp(false); err != nil {
+		return err
+	}
+	return d.conn.SetLink(d.link.Index, attrs)
+}

@@ -1,0 +1,36 @@
+package ipstate
+
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/niclend/niclend/internal/rtnl"
+)
+
+// upPart is whether the link is up, and its IPv6 token, which needs the sysctl accept_ra.
+type upPart struct{}
+
+// capture has nothing to add to what linkPart has read.
+func (upPart) capture(*device, *State) error { return nil }
+
+func (upPart) compare(d *device, state *State) (fixes []fix, _ error) {
+	want := state.Link
+	if want.Token.IsValid() && readLink(d).Token != want.Token {
+		token := rtnl.Attrs{}.PutNested(unix.AF_INET6, rtnl.Attrs{}.PutAddr(unix.IFLA_INET6_TOKEN, want.Token))
+		fixes = append(fixes, fix{"token " + want.Token.String(), func() error {
+			return d.set(rtnl.Attrs{}.PutNested(unix.IFLA_AF_SPEC, token))
+		}})
+	}
+	if d.link.Up() != want.Up {
+		key := "link down"
+		if want.Up {
+			key = "link up"
+		}
+		fixes = append(fixes, fix{key, func() error { return d.setUp(want.Up) }})
+	}
+	return fixes, nil
+}
+
+func (upPart) describe(s *State, to description) {
+	put(to, "link up", s.Link.Up)
+	put(to, "link token", s.Link.Token)
+}
