@@ -5,29 +5,46 @@ import (
 	"log"
 	"net/netip"
 
+	"github.com/niclend/niclend/internal/testutil/netlab"
 	"github.com/niclend/niclend/ipstate"
 )
 
+// ip changes the test's own namespace, as ip(8) would.
+func ip(script string) {
+	if err := (&netlab.NS{Path: "/proc/self/ns/net"}).TryIP(script); err != nil {
+		log.Fatal(err)
+	}
+}
+
 // Protect a link's state across anything that would wipe it.
 func Example() {
+	ip("link add eth1 type veth peer name far; link set eth1 up; addr add 192.0.2.10/24 dev eth1; route add 198.18.0.0/16 via 192.0.2.1")
 	host, err := ipstate.Open("")
 	if err != nil {
 		log.Fatal(err)
 	}
 	defer host.Close()
-	state, err := host.Capture("lo")
+	state, err := host.Capture("eth1")
 	if err != nil {
 		log.Fatal(err)
 	}
+	compare := func() {
+		now, err := host.Capture("eth1")
+		if err != nil {
+			log.Fatal(err)
+		}
+		fmt.Println(len(ipstate.Diff(state, now)), "differences")
+	}
 
-	// ... move the link away and back ...
-
-	if _, err := host.Restore("lo", state); err != nil {
+	ip("addr flush dev eth1; link set eth1 txqueuelen 5") // as a move and a pod might
+	compare()
+	if _, err := host.Restore("eth1", state); err != nil {
 		log.Fatal(err)
 	}
-	now, _ := host.Capture("lo")
-	fmt.Println(len(ipstate.Diff(state, now)), "differences")
-	// Output: 0 differences
+	compare()
+	// Output:
+	// 5 differences
+	// 0 differences
 }
 
 func ExampleDiff() {

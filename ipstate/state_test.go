@@ -145,3 +145,27 @@ func BenchmarkCapture(b *testing.B) {
 		})
 	}
 }
+
+func TestSourceThatOnlyALocalRouteAllows(t *testing.T) {
+	host, ns := newHost(t, "route add local 198.19.0.0/24 dev lo; route add 198.18.0.0/24 via 192.0.2.1 src 198.19.0.5")
+	before, state := oracle.Remember(t, host.Path), capture(t, ns)
+	host.IP(t, "addr flush dev nic0")
+	_, err := ns.Restore("nic0", state)
+	must(t, err)
+	before.Expect(t)
+}
+
+func TestRestoreOnlyWhatWasLeft(t *testing.T) {
+	host, ns := newHost(t, "link add br0 type bridge; link set nic0 master br0")
+	state := capture(t, ns)
+	host.IP(t, "link del br0; link set nic0 txqueuelen 5")
+	report, err := ns.RestoreItems("nic0", state, nil)
+	if must(t, err); fmt.Sprint(report.Restored, report.Left) != "[txqueuelen 1000] [master br0: link br0: no such device]" {
+		t.Fatalf("got %+v", report)
+	}
+	host.IP(t, "link add br0 type bridge; link set nic0 txqueuelen 7")
+	report, err = ns.RestoreItems("nic0", state, report.Left)
+	if must(t, err); fmt.Sprint(report.Restored, report.Left) != "[master br0] []" || host.Link(t, "nic0").TxQLen != 7 {
+		t.Errorf("got %+v", report)
+	}
+}

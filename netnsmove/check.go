@@ -2,6 +2,7 @@ package netnsmove
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -20,52 +21,48 @@ import (
 // It allows for what chained CNI plugins do: a route may be in another table, an
 // address may have another rule, and MTU, MAC and sysctls are not compared.
 func (l *Lender) Check(_ context.Context, owner Owner) error {
-	if err := owner.validate(); err != nil {
-		return err
-	}
-	records, err := l.records()
+	r, err := lentTo(l.store, owner)
 	if err != nil {
 		return err
 	}
-	i := slices.IndexFunc(records, func(r *record) bool { return r.Owner == owner && (r.Phase == PhaseLent || r.damage != nil) })
-	if i < 0 {
-		return fmt.Errorf("%w for %s", ErrNoLoan, owner)
+	if err := checkLoan(r); err != nil {
+		return fmt.Errorf("%s: %w", r.ID, err)
 	}
-	r := records[i]
-	if r.damage != nil {
-		return r.damage
-	}
-	faults, err := r.drift()
-	if err == nil && len(faults) > 0 {
-		err = fmt.Errorf("%s: %w: %s", r.ID, ErrDrift, strings.Join(faults, "; "))
-	}
-	return err
+	return nil
 }
 
-func (r *record) drift() (faults []string, _ error) {
-	pod, err := r.openPod()
-	if pod == nil {
-		return []string{"the namespace " + r.Netns + " is gone"}, err
+func checkLoan(r *record) error {
+	if !r.hasLink() {
+		state, err := liveness(r)
+		if state == Gone {
+			return fmt.Errorf("%w: the namespace %s is gone", ErrDrift, r.Netns)
+		}
+		return err
+	}
+	pod, link, err := openLink(r)
+	if err != nil {
+		return err
 	}
 	defer pod.close()
-	if r.Link == (identity{}) {
-		return nil, nil
-	}
-	link, found := r.Link.in(pod, r.Link.PodIndex)
-	if !found {
-		return []string{"the pod has no " + r.Interface.Name}, nil
-	}
-	live, err := pod.ip.Capture(link.Name)
+	live, err := pod.state.Capture(link.Name)
 	if err != nil {
-		return nil, err
+		return err
 	}
+	if faults := drift(r, live); len(faults) > 0 {
+		return fmt.Errorf("%w: %s", ErrDrift, strings.Join(faults, "; "))
+	}
+	return nil
+}
+
+// drift names what a link lacks of its loan.
+func drift(r *record, live *ipstate.State) (faults []string) {
 	expect := func(ok bool, fault string) {
 		if !ok {
 			faults = append(faults, fault)
 		}
 	}
-	expect(link.Name == r.Interface.Name, r.Interface.Name+" was renamed to "+link.Name)
-	expect(link.Up(), "the link is down")
+	expect(live.Link.Name == r.Interface.Name, r.Interface.Name+" was renamed to "+live.Link.Name)
+	expect(live.Link.Up, "the link is down")
 	for _, prefix := range r.Interface.Addresses {
 		expect(slices.ContainsFunc(live.Addresses, func(a ipstate.Address) bool { return a.Prefix == prefix }), "address "+prefix.String()+" is missing")
 	}
@@ -83,33 +80,22 @@ func (r *record) drift() (faults []string, _ error) {
 		own := slices.ContainsFunc(r.Interface.Addresses, func(a netip.Prefix) bool { return a.Addr() == rule.Source.Addr() })
 		expect(!own || slices.ContainsFunc(live.Rules, covers), "the rule from "+rule.Source.String()+" is missing")
 	}
-	return faults, nil
+	return faults
 }
 
 // LinkStatus reads the carrier and counters of a lent NIC in its pod. The error
-// matches nic.ErrNotFound if the link is not there, or the device has none.
+// matches nic.ErrNotFound if the link is not there, or the device has none. Any
+// other error says nothing about the link.
 func (l *Lender) LinkStatus(_ context.Context, loan Loan) (LinkStatus, error) {
-	r, err := l.peek(loan.ID)
-	if err != nil {
+	r, err := l.standing(loan)
+	var link rtnl.Link
+	if err == nil {
+		link, err = readCounters(r)
+	}
+	if errors.Is(err, ErrNoLoan) || errors.Is(err, ErrDrift) || errors.Is(err, unix.ENODEV) {
+		return LinkStatus{}, fmt.Errorf("%w: %s has no link in the pod of %s", nic.ErrNotFound, loan.ID, loan.Owner)
+	} else if err != nil {
 		return LinkStatus{}, err
-	}
-	absent := fmt.Errorf("%w: %s has no link in the pod of %s", nic.ErrNotFound, loan.ID, loan.Owner)
-	if r == nil || r.Owner != loan.Owner {
-		return LinkStatus{}, absent
-	}
-	pod, err := r.openPod()
-	if err != nil {
-		return LinkStatus{}, err
-	} else if pod == nil {
-		return LinkStatus{}, absent
-	}
-	defer pod.close()
-	link, found := r.Link.in(pod, r.Link.PodIndex)
-	if found { // again, with its counters
-		link, err = pod.nl.GetLink(rtnl.LinkHeader(link.Index, 0, 0))
-	}
-	if !found || err != nil {
-		return LinkStatus{}, absent
 	}
 	s := LinkStatus{Name: link.Name, Up: link.Up(), Carrier: link.Carrier()}
 	stats := link.Attrs.Get(unix.IFLA_STATS64)
@@ -117,4 +103,13 @@ func (l *Lender) LinkStatus(_ context.Context, loan Loan) (LinkStatus, error) {
 		*counter = rtnl.U64(stats[min(8*i, len(stats)):])
 	}
 	return s, nil
+}
+
+func readCounters(r *record) (rtnl.Link, error) {
+	pod, link, err := openLink(r)
+	if err != nil {
+		return link, err
+	}
+	defer pod.close()
+	return pod.conn.GetLink(rtnl.LinkHeader(link.Index, 0, 0))
 }

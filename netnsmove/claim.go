@@ -1,213 +1,196 @@
 package netnsmove
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"reflect"
 	"slices"
-	"sync"
 
-	"github.com/niclend/niclend/ipstate"
 	"github.com/niclend/niclend/nic"
 )
 
-// job is one request on its way to a loan or a reservation.
-type job struct {
-	*call
-	req      Request
+// claim is a request on its way to a loan or a reservation, up to the point where
+// it is known to have the NIC to itself.
+type claim struct {
+	request  Request
 	settings settings
-	pod      *place // nil for a reservation
-	turn     *turn
-
-	prefetched *ipstate.Prefetched
-	undoErr    error // why a loan that failed could not be undone
+	pod      *netns // nil for a reservation
 
 	// These are set by inspect.
 	device   nic.Device
-	id       string    // of the request's record
-	records  []*record // all of them
-	previous *record   // the reservation that the request takes, or its own earlier result
-	repeated bool      // previous is that earlier result
+	nicID    string
+	id       string  // of the request's record
+	previous *record // the reservation that the request takes, or its own earlier result
+	repeated bool    // previous is that earlier result
 }
 
-func (l *Lender) newJob(req Request, intoPod bool) (*job, error) {
-	s, err := req.parse()
-	if err != nil {
-		return nil, err
-	}
-	c, err := l.begin()
-	if err != nil {
-		return nil, err
-	}
-	j := &job{call: c, req: req, settings: s, turn: newTurns([]Request{req}, func(int) {})[0]}
-	if intoPod {
-		if j.pod, err = c.openPod(req.Netns); err != nil {
-			c.end()
-			return nil, err
+// acquire is the first step of a transaction that lends or reserves. It ends the loans
+// that stand interrupted or abandoned in the way, and returns with the node's lock and
+// that of each claim held. It holds none of them while it waits for another, so calls
+// that want the same NICs in another order cannot block each other.
+func acquire(ctx context.Context, t *transaction, claims []*claim) (failed int, _ error) {
+	for ctx.Err() == nil {
+		if err := t.lockNode(ctx); err != nil {
+			return 0, err
 		}
-	}
-	return j, nil
-}
-
-func (j *job) end() {
-	j.pod.close()
-	j.call.end()
-}
-
-// reserver is the owner whose reservation the job may use.
-func (j *job) reserver() Owner {
-	if j.pod == nil {
-		return j.req.Owner
-	}
-	return j.req.Reservation
-}
-
-// claim ends whatever earlier loans stand unfinished or abandoned in the job's
-// way, and returns with the NIC's lock and the shared lock held.
-func (j *job) claim(ctx context.Context) (unlock, unlockShared func(), _ error) {
-	expired, cancel := context.WithCancel(ctx)
-	cancel()
-	for early := j.turn.before != nil; ctx.Err() == nil; early = false {
-		unlockShared, err := j.turn.shared.lock(ctx, j.store)
-		if err != nil {
-			return nil, nil, err
-		}
-		if j.records, j.prefetched = nil, nil; early {
-			// The NIC before this one is moving. Under the shared lock no loan is made meanwhile.
-			j.records, _ = j.Lender.records() // inspect reports an error
-			j.turn.prefetch(j.home.ip, j.records)
-			j.prefetched = j.turn.prefetched
-			j.turn.await(left)
-		}
-		obstacle, err := j.inspect(ctx)
+		i, obstacle, err := inspectAll(ctx, t, claims)
 		if err == nil && obstacle == "" {
-			// The NIC's lock ranks first, so it may only be tried here.
-			if unlock, err = j.store.Lock(expired, j.id); errors.Is(err, context.Canceled) {
-				obstacle, err = j.id, nil
-			} else if err == nil && j.unchanged() {
-				return unlock, unlockShared, nil
-			} else if err == nil {
-				unlock()
+			i, obstacle, err = tryLocks(ctx, t, claims)
+		}
+		if err != nil || obstacle == "" {
+			return i, err
+		}
+		t.releaseAll()
+		_, err = settle(ctx, t, obstacle, nil)
+		t.releaseAll()
+		if err != nil {
+			return i, err
+		}
+	}
+	return 0, ctx.Err()
+}
+
+// inspectAll stops at the first claim that is refused, or has to wait until the
+// record with the ID obstacle is settled.
+func inspectAll(ctx context.Context, t *transaction, claims []*claim) (stopped int, obstacle string, err error) {
+	t.records, err = peekAll(t.lender.store)
+	if err != nil {
+		return 0, "", err
+	}
+	for i, c := range claims {
+		if obstacle, err := c.inspect(ctx, t.host, t.records); err != nil || obstacle != "" {
+			return i, obstacle, err
+		}
+		for _, earlier := range claims[:i] {
+			if loan := earlier.loan(); c.excludes(loan) {
+				return i, "", &BusyError{Loan: loan}
 			}
 		}
-		unlockShared()
-		if err == nil && obstacle != "" {
-			_, err = j.settle(ctx, obstacle, nil)
-		}
-		if err != nil {
-			return nil, nil, err
-		}
 	}
-	return nil, nil, ctx.Err()
+	return 0, "", nil
 }
 
-// unchanged reports whether the job's record is still as inspect saw it.
-func (j *job) unchanged() bool {
-	now, err := j.peek(j.id)
-	if now == nil || j.previous == nil {
-		return err == nil && now == j.previous
+// tryLocks stops at the first record that is locked, or has changed since it was inspected.
+func tryLocks(ctx context.Context, t *transaction, claims []*claim) (stopped int, obstacle string, _ error) {
+	once, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	cancel()
+	for i, c := range claims {
+		if err := t.lockLoan(once, c.id); errors.Is(err, context.Canceled) {
+			return i, c.id, nil
+		} else if err != nil {
+			return i, "", err
+		}
+		now, err := peekRecord(t.lender.store, c.id)
+		if err != nil || !sameStanding(now, c.previous) {
+			return i, c.id, err
+		}
 	}
-	return now.Phase == j.previous.Phase && now.Owner == j.previous.Owner && now.Reservation == j.previous.Reservation
+	return 0, "", nil
 }
 
-// inspect finds the NIC and decides whether the job may have it. It returns the
-// ID of a record that has to be settled first, if there is one.
-func (j *job) inspect(ctx context.Context) (obstacle string, err error) {
-	j.previous, j.repeated = nil, false
-	var (
-		wg         sync.WaitGroup
-		recordsErr error
-	)
-	if j.records == nil {
-		wg.Go(func() { j.records, recordsErr = j.Lender.records() })
+func sameStanding(a, b *record) bool {
+	if a == nil || b == nil {
+		return a == b
 	}
-	j.device, err = nic.Find(ctx, j.req.Device, j.nicOptions(j.home))
-	if wg.Wait(); recordsErr != nil {
-		return "", recordsErr
-	}
-	nicID, err := j.nicID(err)
-	if err != nil {
+	return a.Phase == b.Phase && a.Owner == b.Owner && a.Reservation == b.Reservation
+}
+
+// inspect finds the NIC and decides whether another loan keeps the claim from it. It
+// returns the ID of a record that has to be settled first, if there is one.
+func (c *claim) inspect(ctx context.Context, host *netns, records []*record) (obstacle string, _ error) {
+	c.previous, c.repeated = nil, false
+	if err := c.resolve(ctx, host, records); err != nil {
 		return "", err
 	}
-	j.id = nicID
-	if j.req.Child != nil {
-		holder := j.reserver()
-		if holder == (Owner{}) {
-			holder = j.req.Owner
-		}
-		j.id = fmt.Sprintf("%s+%.6x", nicID, sha256.Sum256([]byte(holder.String())))
-	}
-	for _, r := range j.records {
-		// A NIC that moves excludes all loans of it, and a child only those that move it.
-		inTheWay := r.ID == j.id || r.ID == nicID || j.req.Child == nil && r.Child != nil && r.Device.ID == nicID
-		sameOwner := r.Owner == j.req.Owner && (r.Phase == PhaseLent || r.Phase == PhaseReserved)
-		if j.turn.leftOver(r) {
-			return r.ID, nil
-		}
-		if !inTheWay && !sameOwner {
+	for _, r := range records {
+		sameOwner := r.Owner == c.request.Owner && r.Phase != PhaseReturning && r.Phase != PhaseDamaged
+		if !c.excludes(r.Loan) && !sameOwner {
 			continue
 		}
 		if r.damage != nil {
 			return "", r.damage
 		}
-		switch over, err := j.isOver(ctx, r); {
+		switch over, err := isOver(ctx, host, r); {
 		case err != nil:
 			return "", err
 		case over:
 			return r.ID, nil
-		case !inTheWay:
-			return "", &FieldError{Field: "owner", Value: j.req.Owner.String(), Reason: "already holds " + r.ID + "; use another slot"}
-		case r.ID != j.id || !j.recognises(r):
+		case !c.excludes(r.Loan):
+			return "", &FieldError{Field: "owner", Value: c.request.Owner.String(), Reason: "already holds " + r.ID + "; use another slot"}
+		case r.ID != c.id || !c.recognises(r):
 			return "", &BusyError{Loan: r.Loan}
 		}
-		j.previous, j.repeated = r, j.pod == nil || r.Phase == PhaseLent
+		c.previous, c.repeated = r, c.pod == nil || r.Phase == PhaseLent
 	}
-	if j.repeated {
-		return "", nil
-	}
-	return "", j.permitted()
+	return "", nil
 }
 
-// recognises reports whether r is the job's reservation or its own earlier result.
-func (j *job) recognises(r *record) bool {
-	if j.pod == nil || r.Phase == PhaseReserved {
-		return r.Owner == j.reserver() || r.Reservation == j.reserver() && r.Reservation != Owner{}
-	}
-	var c checker
-	return r.Owner == j.req.Owner && r.NetnsID == j.pod.id && reflect.DeepEqual(c.config(r.Config), j.settings)
-}
-
-// nicID looks at the records as well as the result of nic.Find, since a NIC that is
-// away, or has come home misnamed, no longer answers to its selector.
-func (j *job) nicID(err error) (string, error) {
+// resolve sets the device and the IDs. It looks at the records too, since a NIC that
+// is away, or has come home misnamed, no longer answers to its selector.
+func (c *claim) resolve(ctx context.Context, host *netns, records []*record) error {
+	selector := c.request.Device
+	device, err := host.find(ctx, selector)
 	if err != nil && !errors.Is(err, nic.ErrNotFound) {
-		return "", err
+		return err
 	}
-	for _, r := range j.records {
-		if r.Child != nil {
+	c.device, c.nicID = device, device.ID
+	for _, r := range records {
+		if r.Child != nil || r.Phase == PhaseReserved {
 			continue
 		}
-		if err == nil && r.Link.Tag != "" && slices.Contains(j.device.AltNames, r.Link.Tag) ||
-			err != nil && r.Phase != PhaseReserved && (j.req.Device.Matches(r.Device) || j.req.Device.Matches(nic.Device{ID: r.ID, Name: r.ID})) {
-			return r.ID, nil
+		selected := selector.Matches(r.Device) || selector.Matches(nic.Device{ID: r.ID, Name: r.ID})
+		// A request that is repeated means the NIC that it got, even if another has taken that one's name.
+		isOwn := r.Phase == PhaseLent && (r.Owner == c.request.Owner || c.pod == nil && r.Reservation == c.request.Owner)
+		if selected && (err != nil || isOwn) || slices.Contains(device.AltNames, r.Link.Tag) {
+			c.nicID = r.ID
+			break
 		}
 	}
-	return j.device.ID, err
-}
-
-func (j *job) permitted() error {
-	d := j.device
-	switch {
-	case j.req.Child != nil && d.Index != 0:
-		return nil // the NIC stays where it is
-	case d.Unavailable != "":
-		return fmt.Errorf("%w: %s", ErrUnavailable, d.Unavailable)
-	case j.req.Child != nil:
-		return fmt.Errorf("%w: %s has no link to share", ErrUnavailable, d.ID)
-	case d.Protected != "" && !j.req.AllowProtected:
-		return fmt.Errorf("%w: %s", ErrProtected, d.Protected)
+	if c.nicID == "" {
+		return err
+	}
+	c.id = c.nicID
+	if c.settings.child != nil {
+		holder := cmp.Or(c.reserver(), c.request.Owner)
+		c.id = fmt.Sprintf("%s+%.6x", c.nicID, sha256.Sum256([]byte(holder.String())))
 	}
 	return nil
+}
+
+// reserver is the owner whose reservation the claim may use.
+func (c *claim) reserver() Owner {
+	if c.pod == nil {
+		return c.request.Owner
+	}
+	return c.request.Reservation
+}
+
+// excludes reports whether the claim and a loan cannot both stand. A NIC that moves
+// excludes all loans of it, and a child only those that move it.
+func (c *claim) excludes(other Loan) bool {
+	if other.ID == c.id || other.ID == c.nicID {
+		return true
+	}
+	return c.settings.child == nil && other.Child != nil && other.Device.ID == c.nicID
+}
+
+// recognises reports whether r is the claim's reservation or its own earlier result.
+func (c *claim) recognises(r *record) bool {
+	// A reservation whose child has been lent and deleted can have another kind next.
+	childStands := r.Phase != PhaseReserved || r.hasLink() || c.pod == nil
+	switch {
+	case childStands && value(r.Child) != value(c.settings.child):
+		return false
+	case c.pod == nil || r.Phase == PhaseReserved:
+		return r.Owner == c.reserver() || r.hasReservation() && r.Reservation == c.reserver()
+	}
+	return r.Owner == c.request.Owner && r.NetnsID == c.pod.id && reflect.DeepEqual(r.Config.parsed(), c.request.Config.parsed())
+}
+
+// loan returns what is known of the claim's loan before it is planned.
+func (c *claim) loan() Loan {
+	return Loan{ID: c.id, Owner: c.request.Owner, Labels: c.request.Labels, Device: c.device, Child: c.settings.child}
 }

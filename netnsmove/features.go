@@ -41,11 +41,11 @@ func featureGroup(name string) []string {
 }
 
 // resolveEthtool turns the names in a Config into those that a link can change.
-func resolveEthtool(p *place, index int, asked ipstate.Ethtool) (ipstate.Ethtool, error) {
+func resolveEthtool(ns *netns, index int, asked ipstate.Ethtool) (ipstate.Ethtool, error) {
 	if len(asked.Features)+len(asked.PrivateFlags) == 0 {
 		return ipstate.Ethtool{}, nil
 	}
-	conn, err := ethtool.Dial(p.handle)
+	conn, err := ethtool.Dial(ns.handle)
 	if err != nil {
 		return asked, err
 	}

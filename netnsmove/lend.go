@@ -6,13 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
-
-	"golang.org/x/sys/unix"
-
-	"github.com/niclend/niclend/internal/rtnl"
-	"github.com/niclend/niclend/internal/wait"
-	"github.com/niclend/niclend/ipstate"
 )
 
 // Lend moves a NIC into a namespace and sets it up there. It does all of that or
@@ -22,27 +15,24 @@ import (
 // An earlier loan of the NIC that was interrupted, or whose namespace is gone, is
 // returned first. Repeating a request gives the same loan.
 func (l *Lender) Lend(ctx context.Context, req Request) (Loan, error) {
-	return l.run(req, "lend", true, func(j *job) (*record, error) {
-		r, err := j.lend(ctx)
-		return r, withUndoError(err, j.undoErr)
-	})
+	return only(l.grant(ctx, verbLend, []Request{req}))
 }
 
-// Plan returns the loan that Lend would make now, in PhaseLending, or the error
-// that would stop it. It changes nothing. Where Lend would first repair the NIC,
-// the error matches ErrUnfinished.
-func (l *Lender) Plan(ctx context.Context, req Request) (Loan, error) {
-	return l.run(req, "plan a loan of", true, func(j *job) (*record, error) {
-		obstacle, err := j.inspect(ctx)
-		switch {
-		case err != nil || j.repeated:
-			return j.previous, err
-		case obstacle != "":
-			return nil, fmt.Errorf("%w: the earlier loan of %s has to be repaired first", ErrUnfinished, obstacle)
-		}
-		r, _, err := j.draft(ctx, true)
-		return r, err
-	})
+// LendAll is Lend for several NICs, all or none. They arrive in the given order,
+// and wait for carrier together.
+//
+// The error is a *RequestError for the request that failed first. The loans that
+// the call made are then returned; those that it only repeated stay. A crash can
+// leave the first ones standing, and the same call then makes the rest.
+func (l *Lender) LendAll(ctx context.Context, requests []Request) ([]Loan, error) {
+	if len(requests) == 0 {
+		return []Loan{}, nil
+	}
+	loans, failed, err := l.grant(ctx, verbLend, requests)
+	if err != nil {
+		return nil, &RequestError{Index: failed, Err: err}
+	}
+	return loans, nil
 }
 
 // Reserve sets a NIC aside for req.Owner before its namespace exists, and checks
@@ -54,185 +44,120 @@ func (l *Lender) Plan(ctx context.Context, req Request) (Loan, error) {
 // returned. Reserve can be repeated, also while the NIC is out.
 func (l *Lender) Reserve(ctx context.Context, req Request) (Loan, error) {
 	req.Reservation = Owner{}
-	return l.run(req, "reserve", false, func(j *job) (*record, error) {
-		unlock, unlockShared, err := j.claim(ctx)
-		if err != nil {
-			return nil, err
-		}
-		defer unlock()
-		defer unlockShared()
-		if j.repeated {
-			return j.previous, nil
-		}
-		return j.reserve(ctx)
-	})
+	return only(l.grant(ctx, verbReserve, []Request{req}))
 }
 
-func (l *Lender) run(req Request, verb string, intoPod bool, do func(*job) (*record, error)) (Loan, error) {
-	j, err := l.newJob(req, intoPod)
+// Plan returns the loan that Lend would make now, in PhaseLending, or the error
+// that would stop it. It changes nothing. Where Lend would first repair the NIC,
+// the error matches ErrUnfinished.
+func (l *Lender) Plan(ctx context.Context, req Request) (Loan, error) {
+	var loan Loan
+	_, err := l.withClaims(verbLend, []Request{req}, func(t *transaction, claims []*claim) (int, error) {
+		c := claims[0]
+		_, obstacle, err := inspectAll(ctx, t, claims)
+		switch {
+		case err != nil:
+			return 0, err
+		case obstacle != "":
+			return 0, fmt.Errorf("%w: the earlier loan of %s has to be repaired first", ErrUnfinished, obstacle)
+		case c.repeated:
+			loan = c.previous.Loan
+			return 0, nil
+		}
+		r, err := newLending(t, c, nil).plan(ctx)
+		if err == nil {
+			r.enter(PhaseLending)
+			loan, loan.Reservation = r.Loan, req.Reservation
+		}
+		return 0, err
+	})
+	return loan, err
+}
+
+func only(loans []Loan, _ int, err error) (Loan, error) {
 	if err != nil {
 		return Loan{}, err
 	}
-	defer j.end()
-	r, err := do(j)
-	if err != nil {
-		return Loan{}, fmt.Errorf("%s %s: %w", verb, cmp.Or(j.device.Name, j.id, req.Device.String()), err)
-	}
-	return r.Loan, nil
+	return loans[0], nil
 }
 
-func (j *job) reserve(ctx context.Context) (*record, error) {
-	r := j.newRecord(PhaseReserved)
-	if _, err := j.checkAgainstNIC(ctx, r); err != nil {
-		return nil, err
-	}
-	r.HostVF = nil // nothing is changed until the loan
-	if err := j.write(r); err != nil || r.Child == nil {
-		return r, err
-	}
-	if _, err := j.createChild(r, j.home); err != nil {
-		return nil, errors.Join(err, j.store.Remove(r.ID))
-	}
-	return r, nil
-}
-
-func (j *job) newRecord(phase Phase) *record {
-	r := &record{HostNetnsID: j.home.id, Loan: Loan{
-		ID: j.id, Owner: j.req.Owner, Reservation: j.req.Reservation, Labels: j.req.Labels, Device: j.device,
-	}}
-	r.enter(phase)
-	if j.req.Child != nil {
-		var c checker
-		child := c.child(*j.req.Child)
-		r.Child, r.Link = &child, identity{Tag: newTag(), Kind: child.Kind}
-	}
-	if r.Reservation != (Owner{}) {
-		r.ReservationLabels = r.Labels
-	}
-	if p := j.previous; p != nil {
-		if r.ReservationLabels = p.Labels; p.Link.Tag != "" && r.Child != nil {
-			r.Link.Tag = p.Link.Tag
+// grant lends or reserves NICs in one transaction.
+func (l *Lender) grant(ctx context.Context, v verb, requests []Request) (loans []Loan, failed int, err error) {
+	failed, err = l.withClaims(v, requests, func(t *transaction, claims []*claim) (int, error) {
+		if failed, err := acquire(ctx, t, claims); err != nil {
+			return failed, err
 		}
-	}
-	return r
-}
-
-// checkAgainstNIC refuses a Config that this NIC cannot take, before anything
-// changes. It returns the NIC's link, if it has one.
-func (j *job) checkAgainstNIC(ctx context.Context, r *record) (link rtnl.Link, err error) {
-	if r.HostVF, err = j.readVF(ctx, j.device, j.settings.vf); err != nil || j.device.Userspace != nil {
-		return link, err
-	}
-	if link, err = j.home.nl.LinkByIndex(j.device.Index); err != nil {
-		return link, err
-	}
-	var c checker
-	least, most := rtnl.U32(link.Attrs.Get(unix.IFLA_MIN_MTU)), rtnl.U32(link.Attrs.Get(unix.IFLA_MAX_MTU))
-	if r.Child != nil {
-		most = uint32(link.MTU)
-	}
-	c.number("mtu", int(j.settings.link.MTU), int(least), int(cmp.Or(most, 65535)))
-	if mac := j.settings.link.MAC; mac != "" && len(mac) != len(link.MAC.String()) {
-		c.fail("mac", mac, fmt.Sprintf("this NIC's addresses have %d bytes", len(link.MAC)))
-	}
-	if r.Child == nil { // a child has features of its own
-		j.settings.ethtool, err = resolveEthtool(j.home, link.Index, j.settings.ethtool)
-	}
-	return link, errors.Join(c.err(), err)
-}
-
-// draft captures the NIC and works out the loan, and changes nothing. There is
-// no plan for a device without a link.
-func (j *job) draft(ctx context.Context, dryRun bool) (*record, *plan, error) {
-	r := j.newRecord(PhaseLending)
-	r.Config, r.Netns, r.NetnsID = j.req.Config, lastingPath(j.req.Netns), j.pod.id
-	link, err := j.checkAgainstNIC(ctx, r)
-	if err != nil {
-		return nil, nil, err
-	}
-	name := cmp.Or(j.settings.link.Name, link.Name)
-	if j.device.Userspace != nil {
-		r.Interface.Name = name
-		return r, nil, nil
-	}
-	if j.pod.has(name, 0) {
-		return nil, nil, fmt.Errorf("%w: the pod already has an interface %s", ErrNameTaken, name)
-	}
-	host := &ipstate.State{Link: ipstate.Link{MTU: uint32(link.MTU)}}
-	if r.Child == nil {
-		if host, err = j.capture(link.Name, dryRun); err != nil {
-			return nil, nil, err
+		var (
+			lendings []*lending
+			changes  []change
+			before   *lending
+		)
+		for _, c := range claims {
+			if !c.repeated {
+				before = newLending(t, c, before)
+				lendings, changes = append(lendings, before), append(changes, before)
+			}
 		}
-		host.Detached = true
-		r.state, r.Link = host, identify(link, j.device)
-	}
-	j.turn.await(arrived)
-	p, err := j.planPod(host, name)
-	if err != nil {
-		return nil, nil, err
-	}
-	if r.state != nil {
-		if err := j.inherit(r, j.records); err != nil {
-			return nil, nil, err
+		if failed, err := t.run(ctx, v, changes...); err != nil {
+			return slices.Index(claims, lendings[failed].claim), withUndoError(err, undo(ctx, t, lendings))
 		}
-	}
-	r.Interface, r.PodRules, r.Warnings = p.describe(), p.rules, p.warnings
-	r.warnOfUncaptured(host.Uncaptured)
-	if j.device.Protected != "" && r.Child == nil {
-		r.Warnings = append(r.Warnings, "lent although protected, and what rests on it is not restored: "+j.device.Protected)
-	}
-	return r, p, j.planRDMA(r)
+		for _, c := range claims {
+			i := slices.IndexFunc(t.records, func(r *record) bool { return r.ID == c.id })
+			loans = append(loans, t.records[i].Loan)
+		}
+		return 0, nil
+	})
+	return loans, failed, err
 }
 
-func (j *job) lend(ctx context.Context) (*record, error) {
-	unlock, unlockShared, err := j.claim(ctx)
+// withClaims checks the requests and opens their namespaces for do. It names the NIC in any error.
+func (l *Lender) withClaims(v verb, requests []Request, do func(*transaction, []*claim) (int, error)) (failed int, err error) {
+	claims, owners := make([]*claim, len(requests)), map[Owner]bool{}
+	for i, req := range requests {
+		settings, err := req.parse()
+		if err == nil && owners[req.Owner] {
+			err = &FieldError{Field: "owner", Value: req.Owner.String(), Reason: "is in two requests; use another slot"}
+		}
+		if err != nil {
+			return i, err
+		}
+		claims[i], owners[req.Owner] = &claim{request: req, settings: settings}, true
+	}
+	t, err := l.begin(l.host.Netns)
 	if err != nil {
-		return nil, err
+		return 0, err
 	}
-	defer unlock()
-	defer unlockShared()
-	if j.repeated {
-		return j.previous, nil
+	defer t.end()
+	for i, c := range claims {
+		if v == verbReserve {
+			break
+		}
+		pod, err := openRequested(c.request.Netns, t.host)
+		if err != nil {
+			return i, err
+		}
+		defer pod.close()
+		c.pod = pod
 	}
-	r, p, err := j.draft(ctx, false)
-	if err = cmp.Or(err, ctx.Err()); err != nil {
-		return nil, err
+	if failed, err = do(t, claims); err != nil {
+		c := claims[failed]
+		return failed, fmt.Errorf("%s %s: %w", v, cmp.Or(c.device.Name, c.id, c.request.Device.String()), err)
 	}
-	if err := j.write(r); err != nil {
-		return nil, err
-	}
-	err = j.setVF(ctx, r.Device, j.settings.vf)
-	if err == nil && p != nil {
-		err = j.moveIn(r, p)
-	}
-	if err == nil {
-		err = j.completeCapture(r, j.write)
-	}
-	unlockShared()
-	j.turn.pass(arrived, err)
-	if err == nil && p != nil {
-		err = j.bringOnline(ctx, r)
-	}
-	if err == nil {
-		err = j.conclude(ctx, r)
-	}
-	if err != nil {
-		j.turn.abort()
-		j.turn.reach(recorded)
-		j.undoErr = j.giveBack(context.WithoutCancel(ctx), r)
-		return nil, err
-	}
-	return r, nil
+	return 0, nil
 }
 
-// conclude records a loan as made, unless one before it in the same call has failed.
-func (j *job) conclude(ctx context.Context, r *record) error {
-	j.turn.yield()
-	if j.turn.await(recorded); j.turn.before != nil && ctx.Err() != nil {
-		return ctx.Err()
-	}
-	r.enter(PhaseLent)
-	return j.write(r)
+// undo returns the NICs that a failed transaction has begun with, and whose locks it still holds.
+func undo(ctx context.Context, t *transaction, lendings []*lending) error {
+	return errors.Join(t.lender.sideBySide(t.host.handle.Path(), len(lendings), func(t *transaction, i int) error {
+		l := lendings[i]
+		if !l.begun {
+			return nil
+		}
+		if l.claim.previous == nil {
+			l.record.Reservation = Owner{}
+		}
+		return giveBack(context.WithoutCancel(ctx), t, l.record).Err
+	})...)
 }
 
 // withUndoError adds undoErr as text, so that the result matches the cause alone.
@@ -240,92 +165,5 @@ func withUndoError(err, undoErr error) error {
 	if undoErr == nil {
 		return err
 	}
-	return fmt.Errorf("%w; and while undoing the loan: %s", err, undoErr.Error())
-}
-
-func (j *job) moveIn(r *record, p *plan) error {
-	link, err := j.deliver(r, p.state.Link)
-	if err != nil {
-		return err
-	}
-	if !r.partial() {
-		j.turn.reach(left)
-	}
-	r.Link.PodIndex = link.Index
-	if r.Child != nil {
-		fresh, err := j.pod.ip.Capture(link.Name)
-		if err != nil {
-			return err
-		}
-		p.state.Link = j.podLink(fresh.Link, p.state.Link.Name)
-		if p.state.Ethtool, err = resolveEthtool(j.pod, link.Index, j.settings.ethtool); err != nil {
-			return err
-		}
-	}
-	if r.Link.Tag != "" && !slices.Contains(p.state.Link.AltNames, r.Link.Tag) {
-		p.state.Link.AltNames = append(p.state.Link.AltNames, r.Link.Tag)
-	}
-	if err := p.apply(j.pod, link.Name); err != nil {
-		return fmt.Errorf("set up %s in the pod: %w", p.state.Link.Name, err)
-	}
-	r.Interface, r.Warnings = p.describe(), append(r.Warnings, p.skipped...)
-	return nil
-}
-
-// deliver gets the loan's link into the pod.
-func (j *job) deliver(r *record, as ipstate.Link) (rtnl.Link, error) {
-	if r.Child != nil {
-		link, found := r.Link.in(j.home, 0)
-		if !found {
-			return j.createChild(r, j.pod)
-		}
-		return move(j.home, link, j.pod, as, 0, r.Link.Tag)
-	}
-	link, err := j.home.nl.LinkByIndex(r.Link.HostIndex)
-	if err != nil {
-		return link, err
-	}
-	if err := r.Link.mark(j.home, link); err != nil {
-		return link, err
-	}
-	if err := j.home.ip.Detach(r.state); err != nil {
-		return link, err
-	}
-	if err := j.moveRDMAIn(r); err != nil {
-		return link, err
-	}
-	if !r.partial() { // or else its record has yet to change
-		j.turn.reach(moving)
-	}
-	return move(j.home, link, j.pod, as, 0, r.Link.Tag)
-}
-
-// bringOnline does the part of a loan that may wait.
-func (j *job) bringOnline(ctx context.Context, r *record) error {
-	if err := j.awaitCarrier(ctx, r.Link.PodIndex); err != nil {
-		return err
-	}
-	if len(r.Interface.Addresses) > 0 {
-		if err := j.pod.ip.Announce(r.Interface.Name); err != nil {
-			return err
-		}
-	}
-	return j.describeRDMA(ctx, r)
-}
-
-func (j *job) awaitCarrier(ctx context.Context, index int) error {
-	if j.settings.carrierWait == 0 {
-		return nil
-	}
-	for deadline := time.Now().Add(j.settings.carrierWait); ; {
-		if link, err := j.pod.nl.LinkByIndex(index); err != nil || link.Carrier() {
-			return err
-		}
-		if time.Now().After(deadline) {
-			return fmt.Errorf("%w after %s", ErrNoCarrier, j.settings.carrierWait)
-		}
-		if !wait.For(ctx, 20*time.Millisecond) {
-			return ctx.Err()
-		}
-	}
+	return fmt.Errorf("%w; and while undoing it: %s", err, undoErr.Error())
 }

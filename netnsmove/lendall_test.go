@@ -210,8 +210,8 @@ func TestLendAllsInOppositeOrders(t *testing.T) {
 			})
 		}
 		calls.Wait()
-		if loans := n.loans(); len(loans)%len(first) != 0 || slices.ContainsFunc(loans, func(l netnsmove.Loan) bool { return l.Owner.ID != loans[0].Owner.ID }) {
-			t.Errorf("the NICs are split: %+v", loans)
+		if loans := n.loans(); len(loans) != len(first) || slices.ContainsFunc(loans, func(l netnsmove.Loan) bool { return l.Owner.ID != loans[0].Owner.ID }) {
+			t.Errorf("one call should have all the NICs: %+v", loans)
 		}
 		n.giveBackAll(slices.Concat(first, second)...)
 		restored()

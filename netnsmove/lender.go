@@ -3,6 +3,7 @@ package netnsmove
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"path/filepath"
@@ -10,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/niclend/niclend/internal/statedir"
 	"github.com/niclend/niclend/ipstate"
 	"github.com/niclend/niclend/nic"
 )
@@ -35,11 +37,14 @@ type Options struct {
 
 // Lender lends NICs. It holds nothing open between calls, and is safe for
 // concurrent use, as are any number of Lenders in any number of processes.
+//
+// A call waits at most 20 seconds for a lock that another holds. Its error then
+// matches context.DeadlineExceeded, and names that process.
 type Lender struct {
-	host  nic.Options
-	store *ipstate.Store
-	wait  time.Duration
-	log   *slog.Logger
+	host       nic.Options
+	store      *ipstate.Store
+	returnWait time.Duration
+	log        *slog.Logger
 }
 
 // New returns a Lender. It touches neither the network nor the disk.
@@ -50,17 +55,18 @@ func New(opts Options) (*Lender, error) {
 	}
 	opts.Host.ProtectedAddresses = slices.Clone(opts.Host.ProtectedAddresses)
 	return &Lender{
-		host:  opts.Host,
-		store: ipstate.NewStore(filepath.Join(dir, "loans")),
-		wait:  cmp.Or(opts.ReturnWait, defaultReturnWait),
-		log:   cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
+		host:       opts.Host,
+		store:      ipstate.NewStore(filepath.Join(dir, "loans")),
+		returnWait: cmp.Or(opts.ReturnWait, defaultReturnWait),
+		log:        cmp.Or(opts.Logger, slog.New(slog.DiscardHandler)),
 	}, nil
 }
 
 // Loans lists every loan and reservation, sorted by ID. It takes no lock. A
-// record that cannot be read is listed with PhaseDamaged.
+// record that cannot be understood is listed with PhaseDamaged. One that cannot be
+// read just now gives an error, which comes with the others.
 func (l *Lender) Loans(context.Context) ([]Loan, error) {
-	records, err := l.records()
+	records, err := peekAll(l.store)
 	loans := make([]Loan, len(records))
 	for i, r := range records {
 		loans[i] = r.Loan
@@ -69,47 +75,17 @@ func (l *Lender) Loans(context.Context) ([]Loan, error) {
 	return loans, err
 }
 
-// Forget drops the record with the given Loan.ID, even a damaged one, and restores
-// nothing. What the record held is lost: this is for a NIC that was mended by
-// hand or taken out for good. The error matches ErrNoLoan if there is no record.
-func (l *Lender) Forget(ctx context.Context, id string) error {
-	unlock, err := l.store.Lock(ctx, id)
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	r, err := l.read(id)
-	if err != nil {
-		return err
-	} else if r == nil {
-		return fmt.Errorf("forget %s: %w", id, ErrNoLoan)
-	}
-	if c, err := l.begin(); err == nil {
-		defer c.end()
-		if err := c.abandonCapture(ctx, r); err != nil {
-			c.log.Warn("the host's routes may still count on the NIC's addresses", "nic", id, "error", err)
-		}
-		if link, err := c.home.nl.LinkByName(r.Link.Tag); err == nil {
-			_ = c.home.nl.DeleteAltName(link.Index, r.Link.Tag) // it only looks untidy
-		}
-	}
-	return l.store.Remove(id)
-}
-
 // Ready reports why no loan could be recorded now, or nil.
 func (l *Lender) Ready(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, statedir.Patience)
+	defer cancel()
 	unlock, err := l.store.Lock(ctx, probeKey)
 	if err == nil {
 		defer unlock()
-		if err = l.store.Write(ipstate.Record{Key: probeKey}); err == nil {
-			err = l.store.Remove(probeKey)
-		}
+		err = errors.Join(l.store.Write(ipstate.Record{Key: probeKey}), l.store.Remove(probeKey))
 	}
 	if err != nil {
 		return fmt.Errorf("loans cannot be recorded: %w", err)
 	}
 	return nil
 }
-
-// probeKey is no NIC's ID, as it has a space.
-const probeKey = "write probe"

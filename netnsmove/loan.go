@@ -54,18 +54,6 @@ type Request struct {
 	AllowProtected bool
 }
 
-// Phase is how far a loan has come.
-type Phase string
-
-// The phases of a loan. Later releases may add more.
-const (
-	PhaseReserved  Phase = "reserved"  // set aside, still on the host
-	PhaseLending   Phase = "lending"   // on its way into the pod, or interrupted
-	PhaseLent      Phase = "lent"      // in the pod and configured
-	PhaseReturning Phase = "returning" // on its way back; see Loan.Unfinished
-	PhaseDamaged   Phase = "damaged"   // the record cannot be read; see Loan.Unfinished
-)
-
 // Loan describes a loan or a reservation. It is a snapshot and holds nothing open.
 type Loan struct {
 	// ID names the loan's record: the NIC's ID, with a suffix for a child.

@@ -4,6 +4,8 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -92,6 +94,11 @@ func TestRandomStates(t *testing.T) {
 	all := []uint64{1057, 1098, 1185} // these have found faults
 	for i := range *seeds {
 		all = append(all, *firstSeed+i)
+	}
+	if text := os.Getenv("NICLEND_SEED"); text != "" { // CI takes one from the commit
+		seed, err := strconv.ParseUint(text, 10, 64)
+		must(t, err)
+		all = append(all, seed)
 	}
 	for _, seed := range all {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {

@@ -1,16 +1,16 @@
 package netnsmove
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/netip"
 	"slices"
-	"time"
 
 	"github.com/niclend/niclend/internal/namespace"
 	"github.com/niclend/niclend/internal/rdma"
-	"github.com/niclend/niclend/internal/wait"
 	"github.com/niclend/niclend/ipstate"
 	"github.com/niclend/niclend/nic"
 )
@@ -22,146 +22,134 @@ type rdmaDevice struct {
 	Name  string `json:"name"`
 }
 
-// withRDMA calls fn with the RDMA device that match picks in a namespace, and
-// reports whether there is one.
-func withRDMA(ns *namespace.Handle, match func(rdma.Device) bool, fn func(*rdma.Conn, rdma.Device) error) (bool, error) {
-	conn, err := rdma.Dial(ns)
-	if errors.Is(err, rdma.ErrUnsupported) {
-		return false, nil
-	} else if err != nil {
-		return false, err
-	}
-	defer conn.Close()
-	devices, err := conn.Devices()
-	if i := slices.IndexFunc(devices, match); i >= 0 {
-		return true, fn(conn, devices[i])
-	}
-	return false, err
-}
-
-func (d *rdmaDevice) is(other rdma.Device) bool { return other.Index == d.Index }
-
-func (r *RDMA) is(other rdma.Device) bool { return other.Name == r.Name }
-
 // planRDMA decides whether the NIC's RDMA device moves: it does in exclusive
 // mode, and in shared mode every namespace sees it already.
-func (j *job) planRDMA(r *record) error {
-	if j.device.RDMA == nil {
+func planRDMA(host *netns, r *record) error {
+	if r.Device.RDMA == nil {
 		return nil
 	}
-	r.RDMA = &RDMA{Name: j.device.RDMA.Name}
-	for _, char := range j.device.RDMA.CharDevices {
+	r.RDMA = &RDMA{Name: r.Device.RDMA.Name}
+	for _, char := range r.Device.RDMA.CharDevices {
 		r.RDMA.CharDevices = append(r.RDMA.CharDevices, char.Path)
 	}
-	_, err := withRDMA(j.home.handle, r.RDMA.is, func(conn *rdma.Conn, d rdma.Device) error {
-		exclusive, err := conn.Exclusive()
-		switch {
-		case !exclusive:
-		case r.Child != nil || j.device.Port != "":
-			r.RDMA, r.Warnings = nil, append(r.Warnings, "RDMA device "+d.Name+" stays on the host: it is exclusive, and serves other interfaces too")
-		default:
-			r.RDMA.Exclusive, r.HostRDMA = true, &rdmaDevice{Index: d.Index, Name: d.Name}
-		}
+	device, err := rdma.ByName(host.handle, r.RDMA.Name)
+	if device == nil {
 		return err
-	})
+	}
+	exclusive, err := rdma.Exclusive(host.handle)
+	switch {
+	case !exclusive:
+	case r.Child != nil || r.Device.Port != "":
+		r.RDMA = nil
+		r.Warnings = append(r.Warnings, "RDMA device "+device.Name+" stays on the host: it is exclusive, and serves other interfaces too")
+	default:
+		r.RDMA.Exclusive, r.HostRDMA = true, &rdmaDevice{Index: device.Index, Name: device.Name}
+	}
 	return err
 }
 
-func (j *job) moveRDMAIn(r *record) error {
+func moveRDMAIn(host, pod *netns, r *record) error {
 	if r.HostRDMA == nil {
 		return nil
 	}
-	found, err := withRDMA(j.home.handle, r.HostRDMA.is, func(conn *rdma.Conn, d rdma.Device) error { return conn.Move(d.Index, j.pod.handle) })
-	if err == nil && !found {
-		err = fmt.Errorf("RDMA device %s has gone", r.HostRDMA.Name)
+	device, err := rdma.ByIndex(host.handle, r.HostRDMA.Index)
+	if device == nil {
+		return cmp.Or(err, fmt.Errorf("RDMA device %s has gone", r.HostRDMA.Name))
 	}
-	return err
+	return device.Move(pod.handle)
 }
 
-// describeRDMA reads what a move and the pod's addresses have changed.
-func (j *job) describeRDMA(ctx context.Context, r *record) error {
+// describeRDMA reads what a move and the pod's addresses have changed. The kernel fills
+// a RoCE table a moment after each address, and complete says whether it has.
+func describeRDMA(pod *netns, r *record) (complete bool, _ error) {
 	if r.RDMA == nil {
-		return nil
+		return true, nil
 	}
-	found, err := withRDMA(j.pod.handle, r.RDMA.is, func(conn *rdma.Conn, d rdma.Device) error {
-		chars, err := conn.CharDevices(d.Index)
-		r.RDMA.CharDevices = nil
-		for _, char := range chars {
-			r.RDMA.CharDevices = append(r.RDMA.CharDevices, char.Path)
-		}
-		return err
+	device, err := rdma.ByName(pod.handle, r.RDMA.Name)
+	if device == nil {
+		return true, err
+	}
+	r.RDMA.CharDevices, err = device.CharDevices()
+	if err != nil {
+		return false, err
+	}
+	gids, err := rdma.GIDs(pod.handle, r.RDMA.Name, r.Interface.Name)
+	if err != nil {
+		r.Warnings = append(r.Warnings, "GIDs unknown: "+err.Error())
+		return true, nil
+	}
+	r.RDMA.GIDs = nil
+	for _, g := range gids {
+		r.RDMA.GIDs = append(r.RDMA.GIDs, GID{Port: g.Port, Index: g.Index, Address: g.Address, Type: g.Type})
+	}
+	lacking := slices.ContainsFunc(r.Interface.Addresses, func(a netip.Prefix) bool {
+		return !slices.ContainsFunc(gids, func(g rdma.GID) bool { return g.Address == a.Addr() })
 	})
-	if !found || err != nil {
-		return err
-	}
-	// The kernel fills a RoCE table from a work queue, a moment after each address.
-	for deadline := time.Now().Add(300 * time.Millisecond); ; {
-		gids, err := rdma.GIDs(j.pod.handle, r.RDMA.Name, r.Interface.Name)
-		if err != nil {
-			r.Warnings = append(r.Warnings, "GIDs unknown: "+err.Error())
-			return nil
-		}
-		r.RDMA.GIDs = nil
-		for _, g := range gids {
-			r.RDMA.GIDs = append(r.RDMA.GIDs, GID{Port: g.Port, Index: g.Index, Address: g.Address, Type: g.Type})
-		}
-		lacking := slices.ContainsFunc(r.Interface.Addresses, func(a netip.Prefix) bool {
-			return !slices.ContainsFunc(gids, func(g rdma.GID) bool { return g.Address == a.Addr() })
-		})
-		if !lacking || r.Device.LinkType != "ether" || time.Now().After(deadline) || !wait.For(ctx, 10*time.Millisecond) {
-			return nil
-		}
-	}
+	return !lacking || r.Device.LinkType != "ether", nil
 }
 
-// returnRDMA brings the RDMA device home and restores its name. It travels apart
-// from the link, so it is looked for apart.
-func (c *call) returnRDMA(ctx context.Context, r *record, w whereabouts, quick bool) error {
-	want := r.HostRDMA
-	if want == nil || w.gone {
+// returnRDMA brings the RDMA device home and restores its name.
+func returnRDMA(ctx context.Context, b *returning, at *location) error {
+	host, want := b.tx.host, b.record.HostRDMA
+	if want == nil {
 		return nil
 	}
-	rename := func(conn *rdma.Conn, d rdma.Device) error {
-		if d.Name == want.Name {
+	device, err := rdma.ByIndex(host.handle, want.Index)
+	if device == nil && err == nil {
+		device, err = fetchRDMA(host, want.Index, at.pod, b.thorough)
+	}
+	if device == nil && err == nil {
+		device, err = presentRDMA(ctx, host, b.record.Device.ID)
+	}
+	switch {
+	case err != nil:
+		return err
+	case device == nil:
+		b.waitFor("rdma", want.Name, "the device has not come home")
+	case device.Name != want.Name:
+		if err := device.Rename(want.Name); err != nil {
+			b.add(ipstate.Report{Left: []ipstate.Item{{Kind: "rdma", Key: want.Name, Cause: err.Error()}}})
+		}
+	}
+	return nil
+}
+
+// fetchRDMA moves a device to the host from the pod, which may be nil, or if thorough
+// is set from any namespace. It returns nil if it finds none.
+func fetchRDMA(host *netns, index uint32, pod *netns, thorough bool) (*rdma.Device, error) {
+	fetch := func(ns *namespace.Handle) error {
+		device, err := rdma.ByIndex(ns, index)
+		switch {
+		case errors.Is(err, fs.ErrPermission):
 			return nil
-		}
-		if err := conn.Rename(d.Index, want.Name); err != nil {
-			return &ipstate.IncompleteError{Missing: []string{"RDMA name " + want.Name + ": " + err.Error()}}
-		}
-		return nil
-	}
-	fetch := func(ns *namespace.Handle) (bool, error) {
-		return withRDMA(ns, want.is, func(conn *rdma.Conn, d rdma.Device) error {
-			if ns.Is(c.home.handle) {
-				return nil
-			}
-			return conn.Move(d.Index, c.home.handle)
-		})
-	}
-	found, err := fetch(c.home.handle)
-	if !found && err == nil && w.pod != nil {
-		found, err = fetch(w.pod.handle)
-	}
-	if !found && err == nil && !quick {
-		for ns := range namespace.All() {
-			found, err = fetch(ns)
-			if ns.Close(); found {
-				break
-			}
-			err = nil // one that this process may not enter
-		}
-	}
-	if err != nil {
-		return err
-	}
-	if found, err = withRDMA(c.home.handle, want.is, rename); found || err != nil {
-		return err
-	}
-	// A driver that was reloaded has made a new device.
-	if d, err := nic.Find(ctx, nic.Selector{ID: r.Device.ID}, c.nicOptions(c.home)); err == nil && d.RDMA != nil {
-		if found, err := withRDMA(c.home.handle, (&RDMA{Name: d.RDMA.Name}).is, rename); found || err != nil {
+		case device == nil:
 			return err
+		case ns.Is(host.handle): // it has arrived meanwhile
+			return fs.SkipAll
 		}
+		return cmp.Or(device.Move(host.handle), fs.SkipAll)
 	}
-	return waitingFor("RDMA device " + want.Name + " has not come home")
+	var err error
+	if pod != nil {
+		err = fetch(pod.handle)
+	}
+	if err == nil && thorough {
+		err = namespace.Each(fetch)
+	}
+	if err != nil && !errors.Is(err, fs.SkipAll) {
+		return nil, err
+	}
+	return rdma.ByIndex(host.handle, index)
+}
+
+// presentRDMA returns the device that a NIC has on the host now, or nil. A driver that
+// was reloaded has made a new one.
+func presentRDMA(ctx context.Context, host *netns, id string) (*rdma.Device, error) {
+	device, err := host.find(ctx, nic.Selector{ID: id})
+	if device.RDMA != nil {
+		return rdma.ByName(host.handle, device.RDMA.Name)
+	} else if errors.Is(err, nic.ErrNotFound) {
+		return nil, nil
+	}
+	return nil, err
 }

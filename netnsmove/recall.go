@@ -3,10 +3,14 @@ package netnsmove
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/niclend/niclend/internal/linkid"
 	"github.com/niclend/niclend/ipstate"
 	"github.com/niclend/niclend/nic"
 )
@@ -32,7 +36,8 @@ type ForeignLoan struct {
 func (l *Lender) Recall(ctx context.Context, loan ForeignLoan) error {
 	var check checker
 	check.owner("owner", loan.Owner)
-	if loan.HostName = check.linkName("hostName", loan.HostName); loan.HostName == "" {
+	loan.HostName = check.linkName("hostName", loan.HostName)
+	if loan.HostName == "" {
 		check.fail("hostName", "", "is required")
 	}
 	for _, prefix := range loan.Addresses {
@@ -41,76 +46,97 @@ func (l *Lender) Recall(ctx context.Context, loan ForeignLoan) error {
 	if err := check.err(); err != nil {
 		return err
 	}
-	c, err := l.begin()
+	t, err := l.begin(l.host.Netns)
 	if err != nil {
 		return err
 	}
-	defer c.end()
-	r, err := c.adopt(ctx, loan)
+	defer t.end()
+	r, err := foreignRecord(ctx, t.host, loan)
 	if err != nil {
 		return err
 	}
-	unlock, err := c.store.Lock(ctx, r.ID)
-	if err != nil {
+	if err := t.lockLoan(ctx, r.ID); err != nil {
 		return err
 	}
-	defer unlock()
-	records, err := c.records()
-	if err != nil {
+	if _, err := t.run(ctx, verbAdopt, adoption{l.store, r}); err != nil {
 		return err
 	}
-	for _, ours := range records {
-		inPod := r.Link.PodIndex != 0 && ours.NetnsID == r.NetnsID && ours.Link.PodIndex == r.Link.PodIndex
-		if inPod || ours.ID == r.ID && ours.Phase != PhaseReserved {
-			return cmp.Or(ours.damage, error(&BusyError{Loan: ours.Loan}))
-		} else if ours.ID == r.ID {
-			r.Reservation, r.ReservationLabels = ours.Owner, ours.Labels
-		}
-	}
-	if err := c.write(r); err != nil {
-		return err
-	}
-	return c.giveBack(ctx, r)
+	return giveBack(ctx, t, r).Err
 }
 
-// adopt makes the record that the loan would have had.
-func (c *call) adopt(ctx context.Context, loan ForeignLoan) (*record, error) {
-	r := &record{HostNetnsID: c.home.id, Loan: Loan{Owner: loan.Owner}}
-	r.enter(PhaseReturning)
-	at, name := c.home, loan.HostName
+// adoption is the change that gives a foreign loan a record. It leaves the kernel to the return.
+type adoption struct {
+	store  *ipstate.Store
+	record *record
+}
+
+// plan refuses a link that is on loan from niclend, and keeps a reservation of the NIC.
+func (a adoption) plan(context.Context) (*record, error) {
+	r := a.record
+	records, err := peekAll(a.store)
+	for _, ours := range records {
+		sameInPod := r.Link.PodIndex != 0 && ours.NetnsID == r.NetnsID && ours.Link.PodIndex == r.Link.PodIndex
+		switch {
+		case ours.ID == r.ID && ours.Phase == PhaseReserved:
+			r.Phase, r.Reservation, r.ReservationLabels = ours.Phase, ours.Owner, ours.Labels
+		case ours.ID == r.ID || sameInPod:
+			return nil, cmp.Or(ours.damage, error(&BusyError{Loan: ours.Loan}))
+		}
+	}
+	return r, err
+}
+
+func (adoption) apply(context.Context) error { return nil }
+
+func (adoption) await(context.Context) (bool, error) { return true, nil }
+
+// foreignRecord makes the record that the loan would have had.
+func foreignRecord(ctx context.Context, host *netns, loan ForeignLoan) (*record, error) {
+	r, at := &record{HostNetnsID: host.id, Loan: Loan{Owner: loan.Owner}}, host
 	if loan.Netns != "" {
-		pod, err := c.openPod(loan.Netns)
+		path, err := lastingPath(loan.Netns)
+		if err == nil {
+			at, err = openRequested(loan.Netns, host)
+		}
 		if err != nil {
 			return nil, err
 		}
-		defer pod.close()
-		at, r.Netns, r.NetnsID = pod, lastingPath(loan.Netns), pod.id
+		defer at.close()
+		r.Netns, r.NetnsID = path, at.id
 	}
-	device, err := nic.Find(ctx, nic.Selector{Name: loan.Name}, c.nicOptions(at))
+	device, err := at.find(ctx, nic.Selector{Name: loan.Name})
 	if err != nil {
 		return nil, err
 	}
-	link, err := at.nl.LinkByIndex(device.Index)
-	if err != nil {
+	link, err := at.conn.LinkByName(device.Name)
+	if errors.Is(err, unix.ENODEV) {
 		return nil, fmt.Errorf("%w: link %s: %w", nic.ErrNotFound, loan.Name, err)
+	} else if err != nil {
+		return nil, err
 	}
-	live, err := at.ip.Capture(link.Name)
+	live, err := at.state.Capture(link.Name)
 	if err != nil {
 		return nil, err
 	}
-	r.state = &ipstate.State{Link: live.Link}
-	host := &r.state.Link
-	host.Name, host.Alias, host.Up, host.Carrier, host.Master = name, "", loan.Up, false, ""
-	host.AltNames = slices.DeleteFunc(host.AltNames, func(alt string) bool { return alt == name || isTag(alt) })
-	for _, prefix := range loan.Addresses {
-		r.state.Addresses = append(r.state.Addresses, newAddress(prefix))
+	r.state = hostState(live.Link, loan)
+	device.Name = loan.HostName
+	if device.Kind == nic.KindVirtual {
+		device.ID = loan.HostName
 	}
-	if device.Name = name; device.Kind == nic.KindVirtual {
-		device.ID = name
-	}
-	r.ID, r.Device, r.Link = device.ID, device, identify(link, device)
-	if r.Interface.Name = link.Name; at != c.home {
+	r.ID, r.Device, r.Link, r.Interface.Name = device.ID, device, identify(link, device), link.Name
+	if at != host {
 		r.Link.HostIndex, r.Link.PodIndex = 0, link.Index
 	}
 	return r, nil
+}
+
+// hostState returns as much as is known of what the link had on the host.
+func hostState(link ipstate.Link, loan ForeignLoan) *ipstate.State {
+	link.Name, link.Alias, link.Up, link.Carrier, link.Master = loan.HostName, "", loan.Up, false, ""
+	link.AltNames = slices.DeleteFunc(link.AltNames, func(name string) bool { return name == loan.HostName || linkid.IsTag(name) })
+	state := &ipstate.State{Link: link}
+	for _, prefix := range loan.Addresses {
+		state.Addresses = append(state.Addresses, newAddress(prefix))
+	}
+	return state
 }

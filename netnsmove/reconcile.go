@@ -3,63 +3,89 @@ package netnsmove
 import (
 	"context"
 	"errors"
+	"slices"
+	"sync"
 )
 
 // Reconcile finishes interrupted work and returns abandoned NICs: those whose
-// namespace path is gone, and those that have come home by themselves.
+// namespace path is gone, and those that have come home by themselves. A loan of which
+// it cannot tell stays, and gives an error.
 //
 // It also ends each loan and reservation for which alive says false. alive may
-// be nil; it is called with the NIC locked, and must not call the Lender. It
-// sees other programs' loans too: tell them by Labels.Manager.
+// be nil; it is called with the NIC locked, for one loan at a time but on any
+// goroutine, and must not call the Lender. It sees other programs' loans too: tell
+// them by Labels.Manager.
 //
 // Reconcile gives the loans it ended, as they were, with what their return had to
-// leave out as Warnings. It carries on past errors and joins them.
+// leave out as Warnings. A NIC that waits or fails holds up no other; the errors are joined.
 func (l *Lender) Reconcile(ctx context.Context, alive func(Loan) bool) ([]Loan, error) {
 	ids, err := l.store.Keys()
+	ids = slices.DeleteFunc(ids, func(id string) bool { return id == probeKey })
 	if len(ids) == 0 {
 		return nil, err
 	}
-	c, err := l.begin()
-	if err != nil {
-		return nil, err
+	var asking sync.Mutex
+	dead := func(loan Loan) bool {
+		asking.Lock()
+		defer asking.Unlock()
+		return alive != nil && !alive(loan)
 	}
-	defer c.end()
-	var ended []Loan
-	var errs []error
-	for _, id := range ids {
-		if id == probeKey {
-			continue
+	ended := make([][]Loan, len(ids))
+	errs := l.sideBySide(l.host.Netns, len(ids), func(t *transaction, i int) (err error) {
+		if ctx.Err() == nil {
+			ended[i], err = settle(ctx, t, ids[i], dead)
 		}
-		if err := ctx.Err(); err != nil {
-			return ended, errors.Join(append(errs, err)...)
-		}
-		loans, err := c.settle(ctx, id, alive)
-		ended, errs = append(ended, loans...), append(errs, err)
-	}
-	return ended, errors.Join(errs...)
+		return err
+	})
+	return slices.Concat(ended...), errors.Join(append(errs, ctx.Err())...)
 }
 
-// settle ends one NIC's loan if it is over or not alive, and then likewise the
-// reservation under it.
-func (c *call) settle(ctx context.Context, id string, alive func(Loan) bool) (ended []Loan, _ error) {
-	err := c.withRecord(ctx, id, func(r *record) error {
-		for r != nil {
-			over, err := c.isOver(ctx, r)
-			if err != nil || !over && (alive == nil || alive(r.Loan)) {
-				return err
-			}
-			was := r.Loan
-			if err := c.giveBack(ctx, r); err != nil {
-				return err
-			}
-			c.log.Debug("ended a loan", "nic", was.ID, "owner", was.Owner.String(), "phase", was.Phase)
-			was.Warnings = r.notes
-			ended = append(ended, was)
-			if r, err = c.read(id); err != nil {
-				return err
-			}
+// settle locks a loan and repairs what a crash has left of it. It ends the loan if that
+// is over or dead, and then likewise the reservation under it. dead may be nil.
+func settle(ctx context.Context, t *transaction, id string, dead func(Loan) bool) (ended []Loan, _ error) {
+	r, err := acquireRecord(ctx, t, id)
+	if r == nil {
+		return nil, err
+	}
+	for r.Phase != phaseFree {
+		over, err := isOver(ctx, t.host, r)
+		if err != nil {
+			return ended, err
 		}
-		return nil
-	})
-	return ended, err
+		if !over && (dead == nil || !dead(r.Loan)) {
+			return ended, repairAddressing(ctx, t, r)
+		}
+		report := giveBack(ctx, t, r)
+		if report.Err != nil {
+			return ended, report.Err
+		}
+		was := report.Loan
+		t.lender.log.Debug("ended a loan", "nic", was.ID, "owner", was.Owner.String(), "phase", was.Phase)
+		was.Warnings = nil
+		for _, item := range report.Skipped {
+			was.Warnings = append(was.Warnings, "not restored: "+item.String())
+		}
+		ended = append(ended, was)
+	}
+	return ended, nil
+}
+
+// isOver reports whether a loan needs ending though its owner has not asked: it
+// was interrupted, its namespace is gone, or its link is at home or no more.
+func isOver(ctx context.Context, host *netns, r *record) (bool, error) {
+	if r.Phase != PhaseLent {
+		return r.Phase.isInterrupted(), nil
+	}
+	if err := checkHost(host, r); err != nil {
+		return false, err
+	}
+	if state, err := liveness(r); state != Alive || !r.hasLink() {
+		return state == Gone, err
+	}
+	at, err := locate(ctx, host, r, false)
+	defer at.close()
+	if err != nil {
+		return false, err
+	}
+	return at.presence == destroyed || at.netns == host, nil
 }

@@ -1,59 +1,67 @@
 package netnsmove
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
-	"slices"
 	"strings"
-	"time"
 
+	"github.com/niclend/niclend/internal/linkid"
 	"github.com/niclend/niclend/internal/namespace"
 	"github.com/niclend/niclend/ipstate"
 )
 
 // record is all that is needed to end a loan. Its JSON is the "detail" of an
-// ipstate.Record, and every later release must be able to read it.
+// ipstate.Record. Every later release must be able to read it, and every earlier one
+// must be able to return the NIC although it drops the fields that it does not know.
 type record struct {
 	Loan
 	Config Config `json:"config,omitzero"`
 	// ReservationLabels come back with the reservation when the loan ends.
-	ReservationLabels Labels       `json:"reservationLabels,omitzero"`
-	HostNetnsID       namespace.ID `json:"hostNetnsID"`
-	NetnsID           namespace.ID `json:"netnsID,omitzero"`
-	Link              identity     `json:"link,omitzero"`
+	ReservationLabels Labels          `json:"reservationLabels,omitzero"`
+	HostNetnsID       namespace.ID    `json:"hostNetnsID"`
+	NetnsID           namespace.ID    `json:"netnsID,omitzero"`
+	Link              linkid.Identity `json:"link,omitzero"`
 	// PodRules are to be removed from a pod that outlives the loan.
 	PodRules []ipstate.Rule `json:"podRules,omitempty"`
 	// HostVF and HostRDMA are set if the loan changes them, to what the host had.
 	HostVF   *vfSettings `json:"hostVF,omitempty"`
 	HostRDMA *rdmaDevice `json:"hostRDMA,omitempty"`
-
-	// RestoredIndex is the index of the link once all but Unfinished has been
-	// restored on it. What differs otherwise from then on is the administrator's doing.
+	// SharesRoutes says that the NIC's routes involve other NICs, whose loans then need its state.
+	SharesRoutes bool `json:"entangled,omitempty"`
+	// OthersChildren rested on the NIC from other namespaces before the loan, and so are
+	// not the pod's. It is nil, as against empty, if nobody looked.
+	OthersChildren []linkid.Child `json:"othersChildren,omitzero"`
+	// Added is what SetAddressing has put on the link.
+	Added *added `json:"added,omitempty"`
+	// Resume is set once a return has restored the link as far as it could.
+	Resume *resumePoint `json:"resume,omitempty"`
+	// RestoredIndex is how the first release writes and reads Resume. See legacy.go.
 	RestoredIndex int `json:"restoredIndex,omitempty"`
-	// Entangled says that the NIC's routes involve other NICs, whose loans then need its state.
-	Entangled bool `json:"entangled,omitempty"`
 
 	state  *ipstate.State // nil unless a NIC moves, and in a record that was only peeked at
 	damage error
-	notes  []string // what a return had to leave out
 }
 
-func (r *record) enter(phase Phase) { r.Phase, r.Since, r.Unfinished = phase, time.Now().UTC(), nil }
+// resumePoint says what a return has left on the link with an index. Whatever else
+// differs from then on is the administrator's doing.
+type resumePoint struct {
+	Index int            `json:"index"`
+	Left  []ipstate.Item `json:"left"`
+}
 
-// belongsTo reports whether the loan, or the reservation under it, is the owner's.
-func (r *record) belongsTo(owner Owner) bool { return r.Owner == owner || r.Reservation == owner }
+func (r *record) hasLink() bool { return r.Link != linkid.Identity{} }
 
-func (r *record) movesNIC() bool { return r.Child == nil && r.Link != identity{} }
+func (r *record) movesNIC() bool { return r.Child == nil && r.hasLink() }
 
-// partial reports whether the host's state has yet to be completed.
-func (r *record) partial() bool { return r.state != nil && r.state.Partial }
+func (r *record) hasReservation() bool { return r.Reservation != Owner{} }
 
-func (l *Lender) write(r *record) error {
+func writeRecord(store *ipstate.Store, r *record) error {
 	detail, err := json.Marshal(r)
 	if err == nil {
-		err = l.store.Write(ipstate.Record{Key: r.ID, Holder: r.Owner.String(), Detail: detail, State: r.state})
+		err = store.Write(ipstate.Record{Key: r.ID, Holder: r.Owner.String(), Detail: detail, State: r.state})
 	}
 	if err != nil {
 		return fmt.Errorf("record the loan: %w", err)
@@ -61,63 +69,101 @@ func (l *Lender) write(r *record) error {
 	return nil
 }
 
-// read returns nil if there is no record, and a damaged one as PhaseDamaged.
-func (l *Lender) read(id string) (*record, error) { return load(id, l.store.Read, true) }
+// readRecord returns nil if there is no record, and a damaged one as PhaseDamaged.
+func readRecord(store *ipstate.Store, id string) (*record, error) {
+	r, err := decodeRecord(id, store.Read)
+	if r != nil && r.movesNIC() && r.state == nil {
+		return damaged(id, r.Owner, fmt.Errorf("%s: %w: the host's state is missing", id, ipstate.ErrDamaged)), nil
+	}
+	return r, err
+}
 
-// peek is like read without the host's state, so its result must not be written.
-func (l *Lender) peek(id string) (*record, error) { return load(id, l.store.Peek, false) }
+// peekRecord is like readRecord without the host's state, so its result must not be written.
+func peekRecord(store *ipstate.Store, id string) (*record, error) {
+	return decodeRecord(id, store.Peek)
+}
 
-func load(id string, from func(string) (ipstate.Record, error), whole bool) (*record, error) {
-	stored, err := from(id)
-	r := &record{state: stored.State}
+func decodeRecord(id string, read func(string) (ipstate.Record, error)) (*record, error) {
+	stored, err := read(id)
+	var holder Owner
+	holder.ID, holder.Slot, _ = strings.Cut(stored.Holder, "/")
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, nil
-	case err == nil:
-		if err = r.decode(stored, whole); err == nil {
-			return r, nil
-		}
-		err = fmt.Errorf("%s: %w: %w", id, ipstate.ErrDamaged, err)
-	case !errors.Is(err, ipstate.ErrDamaged) && !errors.Is(err, ipstate.ErrNewerFormat):
+	case errors.Is(err, ipstate.ErrDamaged), errors.Is(err, ipstate.ErrNewerFormat):
+		return damaged(id, holder, err), nil
+	case err != nil:
 		return nil, err
 	}
-	r = &record{damage: err, Loan: Loan{ID: id, Phase: PhaseDamaged, Unfinished: []string{err.Error()}}}
-	r.Owner.ID, r.Owner.Slot, _ = strings.Cut(stored.Holder, "/")
-	return r, nil
+	r := &record{state: stored.State}
+	switch err = json.Unmarshal(stored.Detail, r); {
+	case err != nil:
+	case r.ID != id || r.Owner.ID == "":
+		err = errors.New("its ID or owner is missing or wrong")
+	case !r.Phase.isRecorded():
+		err = fmt.Errorf("unknown phase %q", r.Phase)
+	case r.Added != nil && r.Added.Undo.Before == nil:
+		err = errors.New("what the link had before its added addresses is missing")
+	default:
+		return r, nil
+	}
+	return damaged(id, holder, fmt.Errorf("%s: %w: %w", id, ipstate.ErrDamaged, err)), nil
 }
 
-func (r *record) decode(stored ipstate.Record, whole bool) error {
-	if err := json.Unmarshal(stored.Detail, r); err != nil {
-		return err
-	}
-	switch {
-	case r.ID != stored.Key || r.Owner.ID == "":
-		return errors.New("its ID or owner is missing or wrong")
-	case !slices.Contains([]Phase{PhaseReserved, PhaseLending, PhaseLent, PhaseReturning}, r.Phase):
-		return fmt.Errorf("unknown phase %q", r.Phase)
-	case whole && r.state == nil && r.movesNIC():
-		return errors.New("the host's state is missing")
-	}
-	return nil
+func damaged(id string, holder Owner, cause error) *record {
+	return &record{damage: cause, Loan: Loan{ID: id, Owner: holder, Phase: PhaseDamaged, Unfinished: []string{cause.Error()}}}
 }
 
-// records peeks at every record.
-func (l *Lender) records() (all []*record, _ error) {
-	ids, err := l.store.Keys()
-	if err != nil {
-		return nil, err
-	}
+// probeKey is written by Ready. It is no NIC's ID, as it has a space.
+const probeKey = "write probe"
+
+// peekAll peeks at every record. With an error come those that could be read.
+func peekAll(store *ipstate.Store) (all []*record, _ error) {
+	ids, err := store.Keys()
+	errs := []error{err}
 	for _, id := range ids {
 		if id == probeKey {
 			continue
 		}
-		r, err := l.peek(id)
-		if err != nil {
-			return nil, err
-		}
+		r, err := peekRecord(store, id)
 		if r != nil {
 			all = append(all, r)
 		}
+		errs = append(errs, err)
 	}
-	return all, nil
+	return all, errors.Join(errs...)
+}
+
+// lentTo returns the record of an owner's NIC that is in its pod.
+func lentTo(store *ipstate.Store, owner Owner) (*record, error) {
+	if err := owner.validate(); err != nil {
+		return nil, err
+	}
+	records, err := peekAll(store)
+	for _, r := range records {
+		if r.Owner == owner && (r.Phase == PhaseLent || r.damage != nil) {
+			return r, r.damage
+		}
+	}
+	if err == nil {
+		err = fmt.Errorf("%w for %s", ErrNoLoan, owner)
+	}
+	return nil, err
+}
+
+// acquireRecord locks a loan and reads its record. It returns nil if there is none.
+func acquireRecord(ctx context.Context, t *transaction, id string) (*record, error) {
+	if err := t.lockLoan(ctx, id); err != nil {
+		return nil, err
+	}
+	r, err := readRecord(t.lender.store, id)
+	switch {
+	case err != nil:
+		return nil, err
+	case r == nil:
+		return nil, t.lender.store.Remove(id) // there may be one from an earlier boot
+	case r.damage != nil:
+		return nil, r.damage
+	}
+	return r, nil
 }

@@ -92,7 +92,9 @@ func TestDiskTakesNoWrites(t *testing.T) {
 	remount(0)
 	loan := n.lend(n.request("nic0"))
 	remount(unix.MS_RDONLY)
-	expectError(t, n.Return(t.Context(), loan.Owner), unix.EROFS)
+	err = n.Return(t.Context(), loan.Owner)
+	expectError(t, err, unix.EROFS)
+	expectError(t, err, netnsmove.ErrUnfinished, "its record stays") // so that no teardown waits for the disk
 	if addrs := n.Host.Addrs(t, "nic0"); strings.Join(addrs, " ") != "192.0.2.10/24" {
 		t.Errorf("the NIC did not come back all the same: %v", addrs)
 	}

@@ -83,3 +83,43 @@ func TestChildren(t *testing.T) {
 	n.giveBack(n.reserve(requests[0]).Reservation) // created ahead and never used
 	restored()
 }
+
+func TestRepeatWithAnotherChild(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	req := n.request("nic0")
+	req.Child = &netnsmove.Child{Kind: "macvlan"}
+	same, other := req, req
+	same.Child, other.Child = &netnsmove.Child{Kind: " MACVLAN", Mode: "bridge"}, &netnsmove.Child{Kind: "macvlan", Mode: "private"}
+	n.lend(req)
+	n.lend(same)
+	_, err := n.Lend(t.Context(), other)
+	expectError(t, err, netnsmove.ErrBusy)
+	n.giveBack(req.Owner)
+
+	other.Reservation = n.reserve(req).Reservation
+	_, err = n.Lend(t.Context(), other)
+	expectError(t, err, netnsmove.ErrBusy)
+	other.Owner = other.Reservation
+	_, err = n.Reserve(t.Context(), other)
+	expectError(t, err, netnsmove.ErrBusy)
+}
+
+func TestFailedLoanLeavesOnlyAReservationThatStood(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	restored := n.remember()
+	req := n.request("nic0")
+	req.Reservation = netnsmove.Owner{ID: "claim-sandbox", Slot: "net1"}
+	req.Config.Sysctls = map[string]string{"ipv6.conf.hop_limit": "999"} // fails after the move
+	_, err := n.Lend(t.Context(), req)
+	expectError(t, err, nil, "hop_limit")
+	restored()
+
+	n.reserve(n.request("nic0"))
+	_, err = n.Lend(t.Context(), req)
+	expectError(t, err, nil, "hop_limit")
+	if left := n.loans(); len(left) != 1 || left[0].Phase != netnsmove.PhaseReserved {
+		t.Errorf("left: %+v", left)
+	}
+}

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/niclend/niclend/internal/jsonconf"
+	"github.com/niclend/niclend/internal/podnet"
 	"github.com/niclend/niclend/internal/rtnl"
 	"github.com/niclend/niclend/ipstate"
 )
@@ -36,53 +37,50 @@ func (c Config) Validate() error {
 	return check.err()
 }
 
-// settings is a Config that has been checked and parsed. Its routes name no link yet.
+// settings is a request's Config and Child, checked and parsed.
 type settings struct {
-	link          ipstate.Link // name, MAC, MTU and offload sizes
-	carry         Carry
-	addresses     []ipstate.Address
-	routes        []ipstate.Route
-	rules         []ipstate.Rule
-	neighbors     []ipstate.Neighbor
-	sysctls       map[string]string
-	ethtool       ipstate.Ethtool
-	sourceRouting SourceRouting
-	carrierWait   time.Duration
-	vf            *vfSettings
+	pod         podnet.Config
+	carrierWait time.Duration
+	vf          *vfSettings
+	child       *Child
 }
+
+// parsed returns the settings of a Config that has been checked before.
+func (c Config) parsed() settings { return new(checker).config(c) }
 
 const (
 	maxCarrierWait      = 5 * time.Minute
 	maxOffloadSize      = 8 * 65535
 	defaultRulePriority = 32000
-	lastRulePriority    = 32765 // just before the main table's rule
-	defaultIPv6Metric   = 1024
 )
 
 func (c *checker) config(config Config) settings {
-	s := settings{
-		link: ipstate.Link{
+	carry := Carry(c.choice("carry", string(config.Carry), "all", "addresses", "none"))
+	s := settings{pod: podnet.Config{
+		Link: ipstate.Link{
 			Name: c.linkName("name", config.Name), MAC: c.mac("mac", config.MAC, true), MTU: c.number("mtu", config.MTU, 68, 65535),
 			GSOMaxSize:     c.number("gsoMaxSize", config.GSOMaxSize, 1, maxOffloadSize),
 			GROMaxSize:     c.number("groMaxSize", config.GROMaxSize, 1, maxOffloadSize),
 			GSOIPv4MaxSize: c.number("gsoIPv4MaxSize", config.GSOIPv4MaxSize, 1, maxOffloadSize),
 			GROIPv4MaxSize: c.number("groIPv4MaxSize", config.GROIPv4MaxSize, 1, maxOffloadSize),
 		},
-		carry:         Carry(c.choice("carry", string(config.Carry), "all", "addresses", "none")),
-		sourceRouting: SourceRouting(c.choice("sourceRouting", string(config.SourceRouting), "auto", "always", "never")),
-		addresses:     each(c, "addresses", config.Addresses, c.address),
-		routes:        each(c, "routes", config.Routes, c.route),
-		rules:         slices.Concat(each(c, "rules", config.Rules, c.rule)...),
-		neighbors:     each(c, "neighbors", config.Neighbors, c.neighbor),
-		sysctls:       c.sysctls(config.Sysctls),
-		ethtool: ipstate.Ethtool{
+		CarryAddresses: carry != CarryNone,
+		CarryRoutes:    carry == CarryAll,
+		SourceRouting:  podnet.Mode(c.choice("sourceRouting", string(config.SourceRouting), "auto", "always", "never")),
+		Addresses:      each(c, "addresses", config.Addresses, c.address),
+		Routes:         each(c, "routes", config.Routes, c.route),
+		Rules:          slices.Concat(each(c, "rules", config.Rules, c.rule)...),
+		Neighbors:      each(c, "neighbors", config.Neighbors, c.neighbor),
+		Sysctls:        c.sysctls(config.Sysctls),
+		Ethtool: ipstate.Ethtool{
 			Features:     c.flags("ethtool.features", config.Ethtool.Features),
 			PrivateFlags: c.flags("ethtool.privateFlags", config.Ethtool.PrivateFlags),
 		},
-	}
+	}}
 	if text := strings.TrimSpace(config.WaitForCarrier); text != "" {
 		var err error
-		if s.carrierWait, err = time.ParseDuration(text); err != nil || s.carrierWait < 0 || s.carrierWait > maxCarrierWait {
+		s.carrierWait, err = time.ParseDuration(text)
+		if err != nil || s.carrierWait < 0 || s.carrierWait > maxCarrierWait {
 			c.fail("waitForCarrier", text, "must be a duration like 5s, of at most 5m")
 		}
 	}
@@ -131,7 +129,7 @@ func (c *checker) route(field string, route Route) ipstate.Route {
 	case route.OnLink && strings.TrimSpace(route.Gateway) == "":
 		c.fail(field+".onLink", "true", "needs a gateway")
 	case dst.Is6():
-		r.Metric = cmp.Or(r.Metric, defaultIPv6Metric)
+		r.Metric = cmp.Or(r.Metric, podnet.DefaultIPv6Metric)
 	case !gateway.IsValid():
 		r.Scope = unix.RT_SCOPE_LINK
 	}
@@ -141,7 +139,7 @@ func (c *checker) route(field string, route Route) ipstate.Route {
 // rule returns one rule for each family that it applies to.
 func (c *checker) rule(field string, rule Rule) []ipstate.Rule {
 	r := ipstate.Rule{
-		Priority: cmp.Or(c.number(field+".priority", rule.Priority, 1, lastRulePriority), defaultRulePriority),
+		Priority: cmp.Or(c.number(field+".priority", rule.Priority, 1, podnet.LastRulePriority), defaultRulePriority),
 		Source:   c.subnet(field+".source", rule.Source), Destination: c.subnet(field+".destination", rule.Destination),
 		Mark: c.u32(field+".mark", rule.Mark), Table: c.u32(field+".table", rule.Table), Action: unix.FR_ACT_TO_TBL,
 	}

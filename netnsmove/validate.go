@@ -13,6 +13,8 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/niclend/niclend/internal/podnet"
 )
 
 // Limits on a request, far above real use.
@@ -32,6 +34,12 @@ func (c *checker) err() error { return errors.Join(c.errs...) }
 func (c *checker) fail(field, value, reason string) {
 	if len(c.errs) < maxErrors {
 		c.errs = append(c.errs, &FieldError{Field: field, Value: value, Reason: reason})
+	}
+}
+
+func (c *checker) faults(faults []podnet.Fault) {
+	for _, f := range faults {
+		c.fail(f.Field, f.Value, f.Reason)
 	}
 }
 
@@ -82,7 +90,8 @@ func (c *checker) addr(field, value string) netip.Addr {
 		return netip.Addr{}
 	}
 	addr, err := netip.ParseAddr(value)
-	if addr = addr.Unmap(); err != nil || addr.Zone() != "" || addr.IsMulticast() || addr.IsUnspecified() {
+	addr = addr.Unmap()
+	if err != nil || addr.Zone() != "" || addr.IsMulticast() || addr.IsUnspecified() {
 		c.fail(field, value, "not a unicast IP address")
 		return netip.Addr{}
 	}
@@ -164,7 +173,8 @@ func (r Request) parse() (settings, error) {
 	var c checker
 	c.owner("owner", r.Owner)
 	if r.Reservation != (Owner{}) {
-		if c.owner("reservation", r.Reservation); r.Reservation == r.Owner {
+		c.owner("reservation", r.Reservation)
+		if r.Reservation == r.Owner {
 			c.fail("reservation", r.Reservation.String(), "must differ from the owner")
 		}
 	}
@@ -176,9 +186,43 @@ func (r Request) parse() (settings, error) {
 	}
 	s := c.config(r.Config)
 	if r.Child != nil {
-		if c.child(*r.Child); r.Config.VF != nil {
+		s.child = new(c.child(*r.Child))
+		if r.Config.VF != nil {
 			c.fail("vf", "", "a child has no VF settings of its own")
 		}
 	}
 	return s, errors.Join(c.err(), r.Device.Validate())
+}
+
+// Validate returns a *FieldError for each bad value, joined.
+func (c Child) Validate() error {
+	var check checker
+	check.child(c)
+	return check.err()
+}
+
+// child returns the Child with its defaults filled in.
+func (c *checker) child(child Child) Child {
+	if strings.TrimSpace(child.Kind) == "" {
+		c.fail("child.kind", "", "is required: macvlan, ipvlan or vlan")
+	}
+	child.Kind = c.choice("child.kind", child.Kind, "macvlan", "ipvlan", "vlan")
+	switch child.Kind {
+	case "macvlan":
+		child.Mode = c.choice("child.mode", child.Mode, "bridge", "private", "vepa")
+	case "ipvlan":
+		child.Mode = c.choice("child.mode", child.Mode, "l2", "l3", "l3s")
+	default:
+		if child.Mode != "" {
+			c.fail("child.mode", child.Mode, "a vlan has no mode")
+		}
+		if child.VLAN < 1 || child.VLAN > 4094 {
+			c.fail("child.vlan", strconv.Itoa(child.VLAN), "must be from 1 to 4094")
+		}
+		return child
+	}
+	if child.VLAN != 0 {
+		c.fail("child.vlan", strconv.Itoa(child.VLAN), "only a vlan has one")
+	}
+	return child
 }

@@ -1,6 +1,7 @@
 package netnsmove
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"net"
 	"slices"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/niclend/niclend/internal/rtnl"
@@ -25,7 +27,8 @@ type vfSettings struct {
 func vfLinkStates() []string { return []string{"auto", "enable", "disable"} }
 
 func (c *checker) vf(vf VF) *vfSettings {
-	if vf.MAC = c.mac("vf.mac", vf.MAC, true); vf.LinkState != "" {
+	vf.MAC = c.mac("vf.mac", vf.MAC, true)
+	if vf.LinkState != "" {
 		vf.LinkState = c.choice("vf.linkState", vf.LinkState, vfLinkStates()...)
 	}
 	if len(vf.MAC) > len("00:00:00:00:00:00") {
@@ -50,19 +53,21 @@ func value[T any](p *T) (v T) {
 	return v
 }
 
+var errPFAway = errors.New("its PF has no link on the host")
+
 // vfInfo returns the index of a VF's PF and what the PF says of the VF.
-func (c *call) vfInfo(ctx context.Context, d nic.Device) (int, rtnl.Attrs, error) {
-	pf, err := nic.Find(ctx, nic.Selector{PCI: d.VF.PF}, c.nicOptions(c.home))
+func vfInfo(ctx context.Context, host *netns, d nic.Device) (int, rtnl.Attrs, error) {
+	pf, err := host.find(ctx, nic.Selector{PCI: d.VF.PF})
 	if errors.Is(err, nic.ErrAmbiguous) && d.VF.PFName != "" {
-		pf, err = nic.Find(ctx, nic.Selector{Name: d.VF.PFName}, c.nicOptions(c.home))
+		pf, err = host.find(ctx, nic.Selector{Name: d.VF.PFName})
 	}
 	if err != nil {
 		return 0, nil, err
 	}
 	if pf.Index == 0 {
-		return 0, nil, fmt.Errorf("its PF %s has no link on the host", pf.ID)
+		return 0, nil, fmt.Errorf("%w: %s", errPFAway, pf.ID)
 	}
-	link, err := c.home.nl.GetLink(rtnl.LinkHeader(pf.Index, 0, 0).PutU32(unix.IFLA_EXT_MASK, rtnl.FilterVF|rtnl.FilterSkipStats))
+	link, err := host.conn.GetLink(rtnl.LinkHeader(pf.Index, 0, 0).PutU32(unix.IFLA_EXT_MASK, rtnl.FilterVF|rtnl.FilterSkipStats))
 	if err != nil {
 		return 0, nil, err
 	}
@@ -75,6 +80,7 @@ func (c *call) vfInfo(ctx context.Context, d nic.Device) (int, rtnl.Attrs, error
 }
 
 // decodeVF reads a PF's report. Each attribute starts with the VF's number.
+// vishvananda/netlink would take a spoof check that the driver lacks for one that is on.
 func decodeVF(info rtnl.Attrs) vfSettings {
 	word := func(kind uint16, i int) *int {
 		v := info.Get(kind)
@@ -97,71 +103,64 @@ func decodeVF(info rtnl.Attrs) vfSettings {
 }
 
 // readVF returns the present value of all settings, if the loan is to change any.
-func (c *call) readVF(ctx context.Context, d nic.Device, change *vfSettings) (*vfSettings, error) {
+func readVF(ctx context.Context, host *netns, d nic.Device, change *vfSettings) (*vfSettings, error) {
 	if change == nil {
 		return nil, nil
 	}
 	if d.Kind != nic.KindVF || d.VF == nil || d.VF.Index < 0 {
 		return nil, &FieldError{Field: "vf", Value: d.ID, Reason: "this NIC is not a virtual function"}
 	}
-	_, info, err := c.vfInfo(ctx, d)
+	_, info, err := vfInfo(ctx, host, d)
 	if err != nil {
 		return nil, fmt.Errorf("VF settings: %w", err)
 	}
 	return new(decodeVF(info)), nil
 }
 
-// setVF changes the settings that differ from want. A VF that is gone is no error.
-func (c *call) setVF(ctx context.Context, d nic.Device, want *vfSettings) error {
+// setVF changes the settings that differ from want, and returns those that the driver
+// refused. The error matches nic.ErrNotFound if the VF is gone.
+func setVF(ctx context.Context, host *netns, d nic.Device, want *vfSettings) (refused []ipstate.Item, _ error) {
 	if want == nil || d.VF == nil {
+		return nil, nil
+	}
+	index, info, err := vfInfo(ctx, host, d)
+	if err != nil {
+		return nil, fmt.Errorf("VF settings: %w", err)
+	}
+	have, pf, vf := decodeVF(info), rtnl.Indexed(index), d.VF.Index
+	note := func(key string, err error) {
+		if err != nil {
+			refused = append(refused, ipstate.Item{Kind: "vf", Key: key, Cause: err.Error()})
+		}
+	}
+	err = host.handle.Do(func() error {
+		if mac, err := net.ParseMAC(want.MAC); err == nil && want.MAC != have.MAC {
+			note("mac", netlink.LinkSetVfHardwareAddr(pf, vf, mac))
+		}
+		vlan, qos := value(want.VLAN), value(want.QoS)
+		switch {
+		case want.VLAN == nil, vlan == *have.VLAN && qos == *have.QoS && want.QinQ == have.QinQ:
+		case want.QinQ:
+			note("vlan", netlink.LinkSetVfVlanQosProto(pf, vf, vlan, qos, unix.ETH_P_8021AD))
+		default:
+			note("vlan", netlink.LinkSetVfVlanQos(pf, vf, vlan, qos))
+		}
+		if differs(want.MinTxRate, have.MinTxRate) || differs(want.MaxTxRate, have.MaxTxRate) {
+			least, most := *cmp.Or(want.MinTxRate, have.MinTxRate), *cmp.Or(want.MaxTxRate, have.MaxTxRate)
+			note("minTxRate and maxTxRate", netlink.LinkSetVfRate(pf, vf, least, most))
+		}
+		if differs(want.SpoofCheck, have.SpoofCheck) {
+			note("spoofCheck", netlink.LinkSetVfSpoofchk(pf, vf, *want.SpoofCheck))
+		}
+		if differs(want.Trust, have.Trust) {
+			note("trust", netlink.LinkSetVfTrust(pf, vf, *want.Trust))
+		}
+		if want.LinkState != "" && want.LinkState != have.LinkState {
+			note("linkState", netlink.LinkSetVfState(pf, vf, uint32(slices.Index(vfLinkStates(), want.LinkState))))
+		}
 		return nil
-	}
-	pf, info, err := c.vfInfo(ctx, d)
-	if errors.Is(err, nic.ErrNotFound) {
-		return nil
-	} else if err != nil {
-		return &ipstate.IncompleteError{Missing: []string{"VF settings: " + err.Error()}}
-	}
-	have, left := decodeVF(info), &ipstate.IncompleteError{}
-	set := func(differs bool, field string, kind uint16, payload []byte) {
-		if !differs {
-			return
-		}
-		setting := append(rtnl.Words(uint32(d.VF.Index)), payload...)
-		if kind == unix.IFLA_VF_VLAN_LIST {
-			setting = rtnl.Attrs{}.Put(unix.IFLA_VF_VLAN_INFO, setting)
-		}
-		list := rtnl.Attrs{}.PutNested(unix.IFLA_VF_INFO, rtnl.Attrs{}.Put(kind, setting))
-		if err := c.home.nl.SetLink(pf, rtnl.Attrs{}.PutNested(unix.IFLA_VFINFO_LIST, list)); err != nil {
-			left.Missing = append(left.Missing, fmt.Sprintf("vf.%s: %v", field, err))
-		}
-	}
-	number := func(want, have *int) uint32 {
-		if want == nil {
-			want = have
-		}
-		return uint32(*want)
-	}
-	bit := func(on *bool) []byte {
-		if value(on) {
-			return rtnl.Words(1)
-		}
-		return rtnl.Words(0)
-	}
-	mac, _ := net.ParseMAC(want.MAC)
-	set(want.MAC != "" && want.MAC != have.MAC, "mac", unix.IFLA_VF_MAC, append(mac, make([]byte, 32-len(mac))...))
-	vlan := rtnl.Words(number(want.VLAN, have.VLAN), uint32(value(want.QoS)))
-	retag := want.VLAN != nil && (*want.VLAN != *have.VLAN || value(want.QoS) != *have.QoS || want.QinQ != have.QinQ)
-	set(retag && !want.QinQ, "vlan", unix.IFLA_VF_VLAN, vlan)
-	set(retag && want.QinQ, "vlan", unix.IFLA_VF_VLAN_LIST, append(vlan, unix.ETH_P_8021AD>>8, unix.ETH_P_8021AD&0xff, 0, 0))
-	least, most := number(want.MinTxRate, have.MinTxRate), number(want.MaxTxRate, have.MaxTxRate)
-	set(int(least) != *have.MinTxRate || int(most) != *have.MaxTxRate, "minTxRate and maxTxRate", unix.IFLA_VF_RATE, rtnl.Words(least, most))
-	set(want.SpoofCheck != nil && *want.SpoofCheck != *have.SpoofCheck, "spoofCheck", unix.IFLA_VF_SPOOFCHK, bit(want.SpoofCheck))
-	set(want.Trust != nil && *want.Trust != *have.Trust, "trust", unix.IFLA_VF_TRUST, bit(want.Trust))
-	set(want.LinkState != "" && want.LinkState != have.LinkState, "linkState", unix.IFLA_VF_LINK_STATE,
-		rtnl.Words(uint32(slices.Index(vfLinkStates(), want.LinkState))))
-	if len(left.Missing) > 0 {
-		return left
-	}
-	return nil
+	})
+	return refused, err
 }
+
+func differs[T comparable](want, have *T) bool { return want != nil && *want != *have }

@@ -26,7 +26,7 @@ func TestSysfsCountsLinksOfOtherNamespaces(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer mount.Close()
-	fs, dir := sysfs{mount.Path()}, "/sys/devices/virtual/net"
+	fs, dir := newSysfs(mount.Path()), "/sys/devices/virtual/net"
 	if listed, all := len(fs.list(dir)), fs.subdirectories(dir); listed == 0 || all < listed+2 {
 		t.Errorf("%d links listed and %d counted; two other namespaces have a loopback each", listed, all)
 	}
@@ -41,7 +41,7 @@ func TestLinksThatNameTheirHardware(t *testing.T) {
 	root.NIC("0000:00:03.0", fixture.ConnectX6).Link("y0").Link("y1").Link("y2").RDMA("mlx5_1", 1)
 	on := func(bus string) rtnl.Attrs { return rtnl.Attrs{}.PutString(unix.IFLA_PARENT_DEV_BUS_NAME, bus) }
 	partition := on(busPCI).Put(unix.IFLA_BROADCAST, append([]byte{8: 0x80, 9: 0x01}, make([]byte, 10)...))
-	h := &host{ioctl: -1, fs: sysfs{tree.Root}, links: []rtnl.Link{
+	h := &host{ioctl: -1, fs: newSysfs(tree.Root), links: []rtnl.Link{
 		{Index: 1, Name: "eth0", BusDevice: "virtio0", Attrs: on(busVirtio)},
 		{Index: 2, Name: "uplink", BusDevice: "0000:00:02.0", PortName: "p0", Attrs: on(busPCI)},
 		{Index: 3, Name: "rep0", BusDevice: "0000:00:02.0", PortName: "pf0vf0", Attrs: on(busPCI)},

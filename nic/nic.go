@@ -79,6 +79,9 @@ func list(ctx context.Context, ns *namespace.Handle, opts Options) ([]Device, er
 			return nil, err
 		}
 	}
+	if err := *h.fs.shortage; err != nil {
+		return nil, err
+	}
 	slices.SortFunc(devices, func(a, b Device) int { return cmp.Or(cmp.Compare(a.ID, b.ID), a.Index-b.Index) })
 	return devices, nil
 }
@@ -111,7 +114,7 @@ func Find(ctx context.Context, s Selector, opts Options) (Device, error) {
 		found = h.search(resolved)
 	}
 	if len(found) == 0 {
-		return Device{}, fmt.Errorf("%w: %v", ErrNotFound, s)
+		return Device{}, cmp.Or(*h.fs.shortage, fmt.Errorf("%w: %v", ErrNotFound, s))
 	}
 	var candidates []string
 	for _, d := range found {
@@ -124,8 +127,8 @@ func Find(ctx context.Context, s Selector, opts Options) (Device, error) {
 	if len(candidates) > 1 {
 		return Device{}, fmt.Errorf("%w: %v matches %s", ErrAmbiguous, s, strings.Join(candidates, ", "))
 	}
-	if err := h.complete(ctx, &found[0]); err != nil {
-		return Device{}, err
+	if err := h.complete(ctx, &found[0]); err != nil || *h.fs.shortage != nil {
+		return Device{}, cmp.Or(err, *h.fs.shortage)
 	}
 	return found[0], nil
 }
@@ -181,7 +184,7 @@ func (h *host) busesFor(s Selector, name string) []string {
 
 func openNetns(opts Options) (*namespace.Handle, error) {
 	ns, err := namespace.Open(opts.Netns)
-	if err != nil && opts.Netns != "" {
+	if err != nil && opts.Netns != "" && !namespace.IsShortage(err) {
 		return nil, fmt.Errorf("%w Netns %q: %w", ErrInvalid, opts.Netns, err)
 	}
 	return ns, err

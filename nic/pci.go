@@ -44,7 +44,8 @@ func LookupPCI(ctx context.Context, address string, opts Options) (*PCI, error) 
 	if !ok {
 		return nil, fmt.Errorf("%w: %v", ErrNotFound, s)
 	}
-	return fs.pci(dir), nil
+	pci := fs.pci(dir)
+	return pci, *fs.shortage
 }
 
 // Accelerators lists the GPUs and other accelerators, by address: display
@@ -68,7 +69,7 @@ func Accelerators(ctx context.Context, opts Options) ([]*PCI, error) {
 			}
 		}
 	}
-	return found, nil
+	return found, *fs.shortage
 }
 
 // pci describes the nearest PCI function at or above dir, or returns nil.

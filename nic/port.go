@@ -62,11 +62,11 @@ func (h *host) portName(d Device, l *rtnl.Link) string {
 	fs, dir := h.fs, d.SysfsPath+"/net/"+l.Name
 	if !fs.copied() && !fs.shows(dir, l) {
 		mount, err := nsmount.Sysfs(h.ns)
-		if err != nil {
+		if fs.failed(err) {
 			return ""
 		}
 		defer mount.Close()
-		fs = sysfs{mount.Path()}
+		fs.root = mount.Path()
 	}
 	// Drivers older than dev_port put the number in dev_id.
 	number := cmp.Or(fs.number(dir+"/dev_port", -1), fs.number(dir+"/dev_id", 0))

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path"
 	"path/filepath"
@@ -12,12 +13,29 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/niclend/niclend/internal/namespace"
 )
 
 // sysfs reads a sysfs tree. Its methods take and return paths that start with
 // /sys, wherever the tree is. Most attributes are optional and any can vanish
 // with its device, so what cannot be read is empty.
-type sysfs struct{ root string }
+type sysfs struct {
+	root string
+	// shortage is set if a read failed for want of descriptors or memory. That says
+	// nothing about a device, so whatever was concluded from it is void.
+	shortage *error
+}
+
+func newSysfs(root string) sysfs { return sysfs{root: root, shortage: new(error)} }
+
+// failed reports whether err is an error, and notes a shortage.
+func (fs sysfs) failed(err error) bool {
+	if namespace.IsShortage(err) {
+		*fs.shortage = fmt.Errorf("read sysfs: %w", err)
+	}
+	return err != nil
+}
 
 func openSysfs(ctx context.Context, opts Options) (sysfs, error) {
 	if err := ctx.Err(); err != nil {
@@ -29,7 +47,7 @@ func openSysfs(ctx context.Context, opts Options) (sysfs, error) {
 		}
 	}
 	root, err := filepath.Abs(cmp.Or(opts.SysfsRoot, "/sys"))
-	return sysfs{root}, err
+	return newSysfs(root), err
 }
 
 func (fs sysfs) file(p string) string { return fs.root + strings.TrimPrefix(p, "/sys") }
@@ -54,7 +72,7 @@ func (fs sysfs) read(p string) (string, error) {
 			_ = unix.Close(fd)
 		}
 		switch {
-		case err == nil:
+		case !fs.failed(err):
 			return strings.TrimSpace(string(buf[:n])), nil
 		case !errors.Is(err, unix.EINTR):
 			return "", &os.PathError{Op: "read", Path: p, Err: err}
@@ -82,11 +100,14 @@ func (fs sysfs) exists(p string) bool { return unix.Access(fs.file(p), unix.F_OK
 // list returns a directory's entries, sorted.
 func (fs sysfs) list(p string) []string {
 	dir, err := os.OpenFile(fs.file(p), os.O_RDONLY|unix.O_DIRECTORY, 0)
-	if err != nil {
+	if fs.failed(err) {
 		return nil
 	}
 	defer dir.Close()
-	names, _ := dir.Readdirnames(0)
+	names, err := dir.Readdirnames(0)
+	if fs.failed(err) {
+		return nil
+	}
 	slices.Sort(names)
 	return names
 }

@@ -56,7 +56,7 @@ func splitAMD(data []byte) (raw map[string]json.RawMessage, err error) {
 	return raw, err
 }
 
-// loadAMD reads amd-host-device's file for amdEntries. A broken file is tolerated,
+// loadAMD reads amd-host-device's file into c.amd. A broken file is tolerated,
 // as the alias still names the NIC. So is one that is denied to a rootless runtime,
 // which cannot have the NICs that it lists. Any other failure to read is an error.
 func (c *call) loadAMD() error {
@@ -74,9 +74,6 @@ func (c *call) loadAMD() error {
 	}
 	return nil
 }
-
-// amdEntries returns what loadAMD has read.
-func (c *call) amdEntries() []amdEntry { return c.amd }
 
 // dropAMDEntry rewrites the file without one device. The lock orders this
 // plugin's processes; the old plugin takes none.

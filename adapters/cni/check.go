@@ -34,8 +34,8 @@ func (c *call) checkLoan(ctx context.Context) error {
 	if err := c.loadAMD(); err != nil {
 		return err
 	}
-	if c.holdsForeign(ctx) {
-		return nil
+	if held, unknown := c.holdsForeign(ctx); held || unknown != nil {
+		return unknown
 	}
 	return err
 }

@@ -4,11 +4,9 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"slices"
 
 	"github.com/containernetworking/cni/pkg/types"
 
-	"github.com/niclend/niclend/adapters/internal/reconcile"
 	"github.com/niclend/niclend/ipstate"
 	"github.com/niclend/niclend/netnsmove"
 )
@@ -24,20 +22,14 @@ func (c *call) del(ctx context.Context) error {
 
 // giveBack returns the attachment's NIC, whichever plugin lent it.
 func (c *call) giveBack(ctx context.Context) error {
-	owner := c.env.owner()
-	loans, listErr := c.lender.Loans(ctx)
-	if err := c.lender.Return(ctx, owner); err != nil {
+	reports, err := c.lender.ReturnAll(ctx, []netnsmove.Owner{c.env.owner()})
+	if err != nil {
 		return err
-	}
-	// A failure to read other NICs' records matters only if this one's was not found.
-	hadRecord := slices.ContainsFunc(loans, func(l netnsmove.Loan) bool { return l.Owner == owner })
-	if listErr != nil && !hadRecord {
-		return listErr
 	}
 	if err := c.loadAMD(); err != nil {
 		return err
 	}
-	return c.takeOver(ctx, hadRecord)
+	return c.takeOver(ctx, len(reports) > 0)
 }
 
 // unlessLasting drops the errors that a runtime's retry would not mend. The
@@ -57,15 +49,17 @@ func (c *call) gc(ctx context.Context) error {
 	}
 	loans, err := c.lender.Loans(ctx)
 	errs := []error{err}
+	var orphans []netnsmove.Owner
 	for _, loan := range loans {
-		if loan.Labels.Manager != Manager || loan.Labels.Network != c.conf.Name {
-			continue
-		}
-		if valid != nil && !valid[loan.Owner] || valid == nil && reconcile.Abandoned(ctx, c.lender, loan) {
+		orphaned, err := c.isOrphan(ctx, loan, valid)
+		errs = append(errs, err)
+		if orphaned {
 			c.log.Info("returning an orphan", "nic", loan.ID, "owner", loan.Owner.String())
-			errs = append(errs, c.unlessLasting(c.lender.Return(ctx, loan.Owner)))
+			orphans = append(orphans, loan.Owner)
 		}
 	}
+	_, err = c.lender.ReturnAll(ctx, orphans)
+	errs = append(errs, c.unlessLasting(err))
 	if err := errors.Join(errs...); err != nil {
 		return err // An orphan may still have its addresses.
 	}
@@ -74,6 +68,22 @@ func (c *call) gc(ctx context.Context) error {
 		_, err = c.delegate(ctx, "GC")
 	}
 	return err
+}
+
+// isOrphan reports whether a loan is this network's and its attachment has ended.
+// Without a list of valid attachments, only a namespace that is gone shows that.
+func (c *call) isOrphan(ctx context.Context, loan netnsmove.Loan, valid map[netnsmove.Owner]bool) (bool, error) {
+	if loan.Labels.Manager != Manager || loan.Labels.Network != c.conf.Name {
+		return false, nil
+	}
+	if valid != nil {
+		return !valid[loan.Owner], nil
+	}
+	liveness, err := c.lender.Liveness(ctx, loan)
+	if errors.Is(err, netnsmove.ErrNoLoan) { // a DEL has come meanwhile
+		return false, nil
+	}
+	return liveness == netnsmove.Gone, err
 }
 
 // validOwners returns nil if the runtime sent no list of attachments.

@@ -2,7 +2,9 @@ package cni_test
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 
@@ -211,4 +213,18 @@ func BenchmarkLateDEL(b *testing.B) {
 	for b.Loop() {
 		n.net.Must(b, "DEL")
 	}
+}
+
+func TestDELAfterTheStateIsWiped(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	log := filepath.Join(t.TempDir(), "log")
+	net := n.net.With(`{"niclend": {"logFile": "` + log + `"}}`)
+	net.Must(t, "ADD")
+	if err := os.RemoveAll(n.stateDir); err != nil {
+		t.Fatal(err)
+	}
+	net.Must(t, "DEL")
+	equal(t, "on the host", n.Host.HasLink(t, "nic0"), true)
+	equal(t, "warned", strings.Contains(read(t, log), `level=WARN msg="returned a NIC that has no record`), true)
 }

@@ -28,42 +28,55 @@ func (c *call) takeOver(ctx context.Context, hadRecord bool) error {
 		// The record may have been that of a takeover, killed before it removed the entry.
 		return c.recallListed(ctx, device)
 	}
-	if c.env.get(envNetns) != "" {
-		pod, err := c.env.openPod()
-		if errors.Is(err, errHostNetns) {
-			return nil
-		} else if err == nil {
-			link, entry, err := c.foreignIn(ctx, pod, device)
-			pod.Close()
-			if err != nil {
-				return err
-			} else if link == nil || c.isOnHost(ctx, device) {
-				return c.recallListed(ctx, device)
-			}
-			return c.recall(ctx, netnsmove.ForeignLoan{Netns: c.env.get(envNetns), Name: link.Name, HostName: link.Alias}, entry)
-		}
-	}
-	if err := c.recallListed(ctx, device); err != nil {
+	pod, err := c.env.openPod()
+	switch {
+	case errors.Is(err, errHostNetns) && c.env.get(envNetns) != "":
+		return nil
+	case namespace.IsShortage(err):
 		return err
+	case err != nil: // the namespace is gone, and the kernel has sent the NIC home
+		if err := c.recallListed(ctx, device); err != nil {
+			return err
+		}
+		return c.recallAliased(ctx, device)
 	}
-	return c.recallAliased(ctx, device)
+	link, entry, err := c.foreignIn(ctx, pod, device)
+	pod.Close()
+	if err != nil {
+		return err
+	} else if link == nil {
+		return c.recallListed(ctx, device)
+	}
+	if onHost, err := findLink(ctx, device, c.host); err != nil {
+		return err
+	} else if onHost != nil {
+		return c.recallListed(ctx, device)
+	}
+	return c.recall(ctx, netnsmove.ForeignLoan{Netns: c.env.get(envNetns), Name: link.Name, HostName: link.Alias}, entry)
 }
 
-func (c *call) isOnHost(ctx context.Context, device nic.Selector) bool {
-	found, err := nic.Find(ctx, device, c.host)
-	return err == nil && found.Name != ""
+// findLink returns the selected NIC if it has a link in the namespace, and otherwise nil.
+func findLink(ctx context.Context, device nic.Selector, where nic.Options) (*nic.Device, error) {
+	found, err := nic.Find(ctx, device, where)
+	switch {
+	case errors.Is(err, nic.ErrNotFound), errors.Is(err, nic.ErrInvalid), errors.Is(err, nic.ErrAmbiguous):
+		return nil, nil
+	case err != nil || found.Name == "":
+		return nil, err
+	}
+	return &found, nil
 }
 
 // holdsForeign reports whether the pod has the NIC from one of the old plugins.
-func (c *call) holdsForeign(ctx context.Context) bool {
-	device, _ := c.conf.selector(c.env)
+func (c *call) holdsForeign(ctx context.Context) (bool, error) {
+	device, _ := c.conf.selector(c.env) // without one, the link is known by other signs
 	pod, err := c.env.openPod()
 	if err != nil {
-		return false
+		return false, err
 	}
 	defer pod.Close()
-	link, _, _ := c.foreignIn(ctx, pod, device)
-	return link != nil
+	link, _, err := c.foreignIn(ctx, pod, device)
+	return link != nil, err
 }
 
 // foreignIn finds the NIC in the pod, and amd-host-device's entry for it. Either
@@ -73,7 +86,7 @@ func (c *call) foreignIn(ctx context.Context, pod *namespace.Handle, device nic.
 	if err != nil {
 		return nil, nil, err
 	}
-	entries := c.amdEntries()
+	entries := c.amd
 	entry := entryFor(entries, device)
 	ifName := c.env.get(envIfName)
 	for i := range links {
@@ -87,8 +100,8 @@ func (c *call) foreignIn(ctx context.Context, pod *namespace.Handle, device nic.
 			}
 		case link.Name != ifName || !isLinkName(link.Alias):
 		case device != (nic.Selector{}):
-			if c.isDevice(ctx, device, pod.Path(), link) || c.wasAdded(link) {
-				return link, nil, nil
+			if is, err := c.isDevice(ctx, device, pod.Path(), link); is || err != nil || c.wasAdded(link) {
+				return link, nil, err
 			}
 		default:
 			if i := slices.IndexFunc(entries, func(e amdEntry) bool { return e.hostName == link.Alias }); i >= 0 {
@@ -102,13 +115,13 @@ func (c *call) foreignIn(ctx context.Context, pod *namespace.Handle, device nic.
 }
 
 // isDevice reports whether a link that host-device renamed is the selected NIC.
-func (c *call) isDevice(ctx context.Context, device nic.Selector, netns string, link *rtnl.Link) bool {
+func (c *call) isDevice(ctx context.Context, device nic.Selector, netns string, link *rtnl.Link) (bool, error) {
 	if device.Name == link.Alias {
-		return true
+		return true, nil
 	}
-	found, err := nic.Find(ctx, device, nic.Options{Netns: netns, SysfsRoot: c.host.SysfsRoot})
+	found, err := findLink(ctx, device, nic.Options{Netns: netns, SysfsRoot: c.host.SysfsRoot})
 	// A name in the configuration is a name on the host, and says nothing of the link that has it here.
-	return err == nil && found.Index == link.Index && device.Name != link.Name
+	return found != nil && found.Index == link.Index && device.Name != link.Name, err
 }
 
 // wasAdded reports whether the link is in the result that the runtime kept of a successful ADD.
@@ -122,7 +135,7 @@ func (c *call) wasAdded(link *rtnl.Link) bool {
 // recallListed restores a NIC in amd-host-device's file that the kernel has sent
 // home, which leaves it down and bare. If the host has set it up since, the entry is stale.
 func (c *call) recallListed(ctx context.Context, device nic.Selector) error {
-	entry := entryFor(c.amdEntries(), device)
+	entry := entryFor(c.amd, device)
 	if entry == nil {
 		return nil
 	}
@@ -155,7 +168,12 @@ func (c *call) recallAliased(ctx context.Context, device nic.Selector) error {
 		link := &links[i]
 		// Hosts have names like eth0 too, and there an alias is the administrator's.
 		misnamed := link.Name == c.env.get(envIfName) && !strings.HasPrefix(link.Name, "eth") || strings.TrimRight(link.Name, "0123456789") == "dev"
-		if misnamed && !link.Up() && isLinkName(link.Alias) && link.Alias != link.Name && c.isDevice(ctx, device, "", link) {
+		if !misnamed || link.Up() || !isLinkName(link.Alias) || link.Alias == link.Name {
+			continue
+		}
+		if is, err := c.isDevice(ctx, device, "", link); err != nil {
+			return err
+		} else if is {
 			return c.recall(ctx, netnsmove.ForeignLoan{Name: link.Name, HostName: link.Alias}, nil)
 		}
 	}
@@ -172,7 +190,12 @@ func (c *call) recall(ctx context.Context, loan netnsmove.ForeignLoan, entry *am
 	if errors.Is(err, netnsmove.ErrBusy) || errors.Is(err, nic.ErrNotFound) {
 		return nil
 	}
-	if err == nil {
+	switch {
+	case err != nil:
+	case entry == nil:
+		c.log.Warn("returned a NIC that has no record, so it is down and without its addresses and routes; "+
+			"another plugin lent it, or the state directory was wiped", "name", loan.HostName)
+	default:
 		c.log.Info("returned a NIC that another plugin lent", "name", loan.HostName)
 	}
 	// An unfinished return has a record that holds all that the entry did.

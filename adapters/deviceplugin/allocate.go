@@ -147,13 +147,9 @@ func rdmaExclusive(netns string) (bool, error) {
 		return false, err
 	}
 	defer ns.Close()
-	conn, err := rdma.Dial(ns)
+	exclusive, err := rdma.Exclusive(ns)
 	if errors.Is(err, rdma.ErrUnsupported) {
 		return false, nil
 	}
-	if err != nil {
-		return false, err
-	}
-	defer conn.Close()
-	return conn.Exclusive()
+	return exclusive, err
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"slices"
 	"strings"
 	"time"
@@ -15,13 +14,14 @@ import (
 	"github.com/niclend/niclend/netnsmove"
 )
 
-// gone reports whether the runtime has deleted the sandbox's namespace.
+// gone reports whether the runtime is known to have deleted the sandbox's namespace.
+// If that cannot be told, the sandbox keeps its NICs until it can.
 func (s sandbox) gone() bool {
-	ns, err := namespace.Open(s.Netns)
+	ns, err := namespace.Reopen(s.Netns, namespace.ID{})
 	if err == nil {
 		ns.Close()
 	}
-	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, namespace.ErrNotNetns)
+	return errors.Is(err, namespace.ErrGone)
 }
 
 // claimsOf returns the prepared claims that a pod holds.

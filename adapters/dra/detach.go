@@ -3,8 +3,6 @@ package dra
 import (
 	"context"
 	"errors"
-	"fmt"
-	"sync"
 	"time"
 
 	"github.com/niclend/niclend/netnsmove"
@@ -67,21 +65,13 @@ func (d *Driver) returnStrays(ctx context.Context, sandboxID string) error {
 	return errors.Join(err, d.giveBack(ctx, owners))
 }
 
-// giveBack returns loans side by side, as each may wait for carrier. What
-// cannot be finished now is left to reconciling, and must not hold up a teardown.
+// giveBack returns loans. What cannot be finished now is left to reconciling,
+// and must not hold up a teardown.
 func (d *Driver) giveBack(ctx context.Context, owners []netnsmove.Owner) error {
-	errs := make([]error, len(owners))
-	var returns sync.WaitGroup
-	for i, owner := range owners {
-		returns.Go(func() {
-			err := d.lender.Load().Return(ctx, owner)
-			if errors.Is(err, netnsmove.ErrUnfinished) {
-				d.log.Warn("a return is unfinished", "device", owner.Slot, "error", err)
-			} else if err != nil {
-				errs[i] = fmt.Errorf("return %s: %w", owner.Slot, err)
-			}
-		})
+	_, err := d.lender.Load().ReturnAll(ctx, owners)
+	if errors.Is(err, netnsmove.ErrUnfinished) {
+		d.log.Warn("a return is unfinished", "error", err)
+		return nil
 	}
-	returns.Wait()
-	return errors.Join(errs...)
+	return err
 }

@@ -1,8 +1,6 @@
 package dra
 
 import (
-	"errors"
-	"syscall"
 	"testing"
 
 	"github.com/niclend/niclend/internal/testutil/netlab"
@@ -22,21 +20,18 @@ func TestLostNICNeverPassesForLackOfDescriptors(t *testing.T) {
 	loan, err := lender.Lend(t.Context(), netnsmove.Request{
 		Device: nic.Selector{Name: "nic0"}, Netns: pod.Path, Owner: netnsmove.Owner{ID: "pod", Slot: "nic0"},
 	})
-	var usual syscall.Rlimit
-	if err := errors.Join(err, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &usual)); err != nil {
+	if err != nil {
 		t.Fatal(err)
 	}
 	pod.IP(t, "link del nic0")
 	var d Driver
 	d.lender.Store(lender)
-	for most := range uint64(100) {
-		lowered := syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: most, Max: usual.Max})
+	for more := range 30 {
+		restore := netlab.LeaveDescriptors(t, more)
 		verdict := d.verify(t.Context(), &record{Sandbox: sandbox{ID: "pod"}}, claimedNIC{Name: "nic0"}, []netnsmove.Loan{loan})
-		if err := errors.Join(lowered, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &usual)); err != nil {
-			t.Fatal(err)
-		}
+		restore()
 		if verdict == nil {
-			t.Errorf("the NIC passed with a limit of %d descriptors", most)
+			t.Errorf("the NIC passed with %d descriptors to spare", more)
 		}
 	}
 }

@@ -40,7 +40,8 @@ func (p *pins) follow(uid string) {
 	if r == nil || r.Sandbox.ID == "" {
 		return
 	}
-	if ns, err := namespace.Open(r.Sandbox.Netns); err == nil {
+	// If this fails, the next round of reconciling tries again.
+	if ns, err := namespace.Reopen(r.Sandbox.Netns, namespace.ID{}); err == nil {
 		if p.byClaim == nil {
 			p.byClaim = map[string]pin{}
 		}

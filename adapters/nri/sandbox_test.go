@@ -4,19 +4,15 @@ import (
 	"errors"
 	"syscall"
 	"testing"
+
+	"github.com/niclend/niclend/internal/testutil/netlab"
 )
 
 // It is not parallel, since the limit is the whole process's.
 func TestNodeAddressesWithoutDescriptors(t *testing.T) {
-	var limit syscall.Rlimit
-	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err != nil {
-		t.Fatal(err)
-	}
-	lowered := syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Max: limit.Max})
+	restore := netlab.LeaveDescriptors(t, 0)
 	_, err := nodeAddresses([]string{"192.0.2.2"})
-	if err := errors.Join(lowered, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit)); err != nil {
-		t.Fatal(err)
-	}
+	restore()
 	if !errors.Is(err, syscall.EMFILE) {
 		t.Errorf("got %v, want the lack of descriptors", err)
 	}

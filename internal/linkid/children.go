@@ -15,20 +15,17 @@ type Child struct {
 }
 
 // ChildrenIn returns the links in conn's namespace that rest on a link of another
-// namespace, host, by the index of their parent. The kernel does not list a
-// link's children, so each namespace has to be asked.
-func ChildrenIn(conn *rtnl.Conn, host *namespace.Handle) (map[int][]rtnl.Link, error) {
+// namespace, host. The kernel does not list a link's children, so each namespace
+// has to be asked.
+func ChildrenIn(conn *rtnl.Conn, host *namespace.Handle) ([]rtnl.Link, error) {
 	links, err := conn.Links()
 	links = slices.DeleteFunc(links, func(l rtnl.Link) bool { return !l.ParentElsewhere || l.Lower() == 0 })
 	if len(links) == 0 {
 		return nil, err
 	}
 	hostID, err := conn.NetnsID(host.Fd())
-	children := map[int][]rtnl.Link{}
-	for _, link := range links {
-		if int(link.ParentNetnsID) == hostID {
-			children[link.Lower()] = append(children[link.Lower()], link)
-		}
+	if err != nil {
+		return nil, err
 	}
-	return children, err
+	return slices.DeleteFunc(links, func(l rtnl.Link) bool { return int(l.ParentNetnsID) != hostID }), nil
 }

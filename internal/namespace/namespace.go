@@ -1,5 +1,6 @@
-// Package namespace opens, identifies and enters network namespaces. It is the
-// only place where a thread changes its namespace.
+// Package namespace opens, identifies, enters and finds network namespaces, and
+// says whether one is still there. It is the only place where a thread changes
+// its namespace.
 package namespace
 
 import (
@@ -8,6 +9,7 @@ import (
 	"os"
 	"runtime"
 
+	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 )
 
@@ -26,7 +28,7 @@ type ID struct {
 // Handle is an open network namespace. It keeps the namespace, and every link
 // in it, alive until Close. It is safe for concurrent use.
 type Handle struct {
-	fd    int
+	fd    netns.NsHandle
 	inode uint64
 }
 
@@ -43,17 +45,29 @@ func Open(path string) (*Handle, error) {
 	if fs.Type != unix.NSFS_MAGIC {
 		return nil, &os.PathError{Op: "open", Path: path, Err: ErrNotNetns}
 	}
-	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
+	fd, err := netns.GetFromPath(path)
 	if err != nil {
 		return nil, &os.PathError{Op: "open", Path: path, Err: err}
 	}
-	var st unix.Stat_t
-	kind, err := unix.IoctlRetInt(fd, unix.NS_GET_NSTYPE)
-	if err != nil || kind != unix.CLONE_NEWNET || unix.Fstat(fd, &st) != nil {
-		_ = unix.Close(fd)
-		return nil, &os.PathError{Op: "open", Path: path, Err: ErrNotNetns}
+	inode, err := netnsInode(int(fd))
+	if err != nil {
+		_ = fd.Close()
+		return nil, &os.PathError{Op: "open", Path: path, Err: err}
 	}
-	return &Handle{fd: fd, inode: st.Ino}, nil
+	return &Handle{fd: fd, inode: inode}, nil
+}
+
+func netnsInode(fd int) (uint64, error) {
+	kind, err := unix.IoctlRetInt(fd, unix.NS_GET_NSTYPE)
+	switch {
+	case err != nil && !errors.Is(err, unix.ENOTTY): // ENOTTY: it was unmounted meanwhile
+		return 0, err
+	case kind != unix.CLONE_NEWNET:
+		return 0, ErrNotNetns
+	}
+	var st unix.Stat_t
+	err = unix.Fstat(fd, &st)
+	return st.Ino, err
 }
 
 // New creates a namespace that lives as long as its handle.
@@ -66,13 +80,16 @@ func New() (h *Handle, err error) {
 }
 
 // Close releases the namespace. It must be called once.
-func (h *Handle) Close() { _ = unix.Close(h.fd) }
+func (h *Handle) Close() { _ = h.fd.Close() }
 
 // Fd is the descriptor, valid until Close.
-func (h *Handle) Fd() int { return h.fd }
+func (h *Handle) Fd() int { return int(h.fd) }
 
 // Path names the namespace within this process until Close.
-func (h *Handle) Path() string { return fmt.Sprintf("/proc/self/fd/%d", h.fd) }
+func (h *Handle) Path() string { return fmt.Sprintf("/proc/self/fd/%d", h.Fd()) }
+
+// Inode tells apart namespaces that are open at the same time.
+func (h *Handle) Inode() uint64 { return h.inode }
 
 // Is reports whether both handles are open on one namespace.
 func (h *Handle) Is(other *Handle) bool { return h.inode == other.inode }
@@ -109,7 +126,7 @@ func (h *Handle) Do(fn func() error) error {
 	if unix.Stat(threadPath, &st) == nil && st.Ino == h.inode {
 		return fn()
 	}
-	return visit(func() error { return os.NewSyscallError("setns", unix.Setns(h.fd, unix.CLONE_NEWNET)) }, fn)
+	return visit(func() error { return os.NewSyscallError("setns", netns.Set(h.fd)) }, fn)
 }
 
 // visit runs enter and fn on a thread of their own. The thread goes back before
@@ -126,7 +143,7 @@ func visit(enter, fn func() error) error {
 			done <- visit(enter, fn)
 			return
 		}
-		home, err := unix.Open(threadPath, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		home, err := netns.GetFromPath(threadPath)
 		if err != nil {
 			runtime.UnlockOSThread()
 			done <- &os.PathError{Op: "open", Path: threadPath, Err: err}
@@ -135,10 +152,10 @@ func visit(enter, fn func() error) error {
 		if err = enter(); err == nil {
 			err = fn()
 		}
-		if unix.Setns(home, unix.CLONE_NEWNET) == nil {
+		if netns.Set(home) == nil {
 			runtime.UnlockOSThread()
 		}
-		_ = unix.Close(home)
+		_ = home.Close()
 		done <- err
 	}()
 	return <-done

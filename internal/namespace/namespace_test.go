@@ -1,6 +1,7 @@
 package namespace_test
 
 import (
+	"errors"
 	"os"
 	"sync"
 	"testing"
@@ -49,22 +50,34 @@ func TestDoSparesTheMainThread(t *testing.T) {
 	wg.Wait()
 }
 
-func TestSearch(t *testing.T) {
+func TestReopen(t *testing.T) {
 	ns := netlab.NewNS(t)
 	holder, id := open(t, ns.Path)
-	if namespace.OpenAs(ns.Path, namespace.ID{Inode: id.Inode, Cookie: id.Cookie + 1}) != nil {
-		t.Error("a reused inode number passed for the namespace")
+	expect := func(what, path string, id namespace.ID, want error) {
+		t.Helper()
+		found, err := namespace.Reopen(path, id)
+		if !errors.Is(err, want) || errors.Is(err, namespace.ErrGone) != errors.Is(want, namespace.ErrGone) {
+			t.Errorf("%s: got %v, want %v", what, err, want)
+		}
+		if err == nil {
+			found.Close()
+		}
 	}
+	expect("alive", ns.Path, id, nil)
+	expect("any namespace", ns.Path, namespace.ID{}, nil)
+	expect("a reused inode number", ns.Path, namespace.ID{Inode: id.Inode, Cookie: id.Cookie + 1}, namespace.ErrGone)
+
+	const endedProcess = "/proc/99999999/ns/net"
+	restore := netlab.LeaveDescriptors(t, 0)
+	expect("alive, with no descriptor to tell", ns.Path, id, unix.EMFILE)
+	expect("held by others, with no descriptor to tell", endedProcess, id, unix.EMFILE)
+	restore()
+
 	if err := ns.Delete(); err != nil {
 		t.Fatal(err)
 	}
-	found := namespace.Search(id)
-	if found == nil || !found.Is(holder) {
-		t.Fatal("not found through a descriptor")
-	}
-	found.Close()
+	expect("its mount is gone", ns.Path, id, namespace.ErrGone)
+	expect("its process has ended, but a descriptor holds it", endedProcess, id, nil)
 	holder.Close()
-	if namespace.Search(id) != nil {
-		t.Error("found a dead namespace")
-	}
+	expect("nothing holds it", endedProcess, id, namespace.ErrGone)
 }

@@ -61,27 +61,20 @@ func TestUnknownDevice(t *testing.T) {
 	}
 }
 
-func TestDialKnowsWhetherTheKernelHasRDMA(t *testing.T) {
+func TestKernelWithOrWithoutRDMA(t *testing.T) {
 	ns, err := namespace.Open("")
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer ns.Close()
-	conn, err := Dial(ns)
+	var want error
 	if _, absent := os.Stat("/sys/class/infiniband"); absent != nil {
-		if !errors.Is(err, ErrUnsupported) {
-			t.Errorf("got %v, want ErrUnsupported", err)
-		}
-		return
+		want = ErrUnsupported
 	}
-	if err != nil {
-		t.Fatal(err)
+	if _, err := Exclusive(ns); !errors.Is(err, want) {
+		t.Errorf("got %v, want %v", err, want)
 	}
-	defer conn.Close()
-	if _, err := conn.Exclusive(); err != nil {
-		t.Error(err)
-	}
-	if _, err := conn.Devices(); err != nil {
-		t.Error(err)
+	if device, err := ByName(ns, "absent"); device != nil || err != nil {
+		t.Errorf("a device that is not there: %v, %v", device, err)
 	}
 }

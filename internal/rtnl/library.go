@@ -2,6 +2,7 @@ package rtnl
 
 import (
 	"errors"
+	"net"
 	"net/netip"
 
 	"github.com/vishvananda/netlink"
@@ -55,4 +56,11 @@ func (c *Conn) IsLocal(addr netip.Addr) (bool, error) {
 		}
 	}
 	return len(routes) > 0 && routes[0].Type == unix.RTN_LOCAL, err
+}
+
+// DeleteAddress removes an address that has no peer. The error matches
+// unix.EADDRNOTAVAIL if the link does not have it.
+func (c *Conn) DeleteAddress(index int, prefix netip.Prefix) error {
+	address := &net.IPNet{IP: prefix.Addr().AsSlice(), Mask: net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen())}
+	return c.ns.Do(func() error { return netlink.AddrDel(Indexed(index), &netlink.Addr{IPNet: address}) })
 }

@@ -19,17 +19,17 @@ const (
 
 // Link is a decoded link message. Attrs holds all of it, for the rarer attributes.
 type Link struct {
-	Index    int
-	Type     uint16 // ARPHRD_*
-	Flags    uint32 // IFF_*
-	Name     string
-	AltNames []string
-	Alias    string
-	Kind     string // "veth", "macvlan", ...; empty for most hardware
-	MAC      net.HardwareAddr
-	PermMAC  net.HardwareAddr
-	MTU      int
-	Master   int
+	Index               int
+	Type                uint16 // ARPHRD_*
+	Flags               uint32 // IFF_*
+	Name                string
+	AltNames            []string
+	Alias               string
+	Kind                string // "veth", "macvlan", ...; empty for most hardware
+	MAC                 net.HardwareAddr
+	PermMAC             net.HardwareAddr
+	MTU, MinMTU, MaxMTU int
+	Master              int
 	// Parent is the index of the link this one rests on, or of a veth's peer.
 	// With ParentElsewhere it is an index in the namespace whose ID is ParentNetnsID.
 	Parent          int
@@ -83,6 +83,10 @@ func parseLink(m []byte) (Link, bool) {
 			l.PermMAC = v
 		case unix.IFLA_MTU:
 			l.MTU = int(U32(v))
+		case unix.IFLA_MIN_MTU:
+			l.MinMTU = int(U32(v))
+		case unix.IFLA_MAX_MTU:
+			l.MaxMTU = int(U32(v))
 		case unix.IFLA_MASTER:
 			l.Master = int(U32(v))
 		case unix.IFLA_LINK:

@@ -186,12 +186,7 @@ func rdmaIsExclusive() (bool, error) {
 		return false, err
 	}
 	defer host.Close()
-	conn, err := rdma.Dial(host)
-	if err != nil {
-		return false, err
-	}
-	defer conn.Close()
-	return conn.Exclusive()
+	return rdma.Exclusive(host)
 }
 
 func (d *doctor) checkNRI(ctx context.Context) []finding {

@@ -36,23 +36,33 @@ A pod that is still running loses its NIC. Returning twice is harmless.`,
 			if err != nil {
 				return err
 			}
-			var returned []netnsmove.Loan
-			var errs []error
-			for _, loan := range loans {
-				if loan.Phase == netnsmove.PhaseDamaged {
-					errs = append(errs, fmt.Errorf("%s: %w", loan.ID, ipstate.ErrDamaged))
-				} else if err := a.lender.Return(cmd.Context(), loan.Owner); err != nil {
-					errs = append(errs, err)
-				} else {
-					returned = append(returned, loan)
-				}
-			}
-			return a.printReturned(returned, errors.Join(errs...), "Nothing to return.")
+			returned, err := a.returnLoans(cmd.Context(), loans)
+			return a.printReturned(returned, err, "Nothing to return.")
 		},
 	}
 	cmd.Flags().StringVar(&owner, "owner", "", "return what `ID[/SLOT]` holds; without a slot, all that the ID holds")
 	_ = cmd.RegisterFlagCompletionFunc("owner", a.completeLoans(func(l netnsmove.Loan) string { return completion(l.Owner.String(), nameOf(l)) }))
 	return cmd
+}
+
+// returnLoans gives the loans that ended.
+func (a *app) returnLoans(ctx context.Context, loans []netnsmove.Loan) (returned []netnsmove.Loan, _ error) {
+	var owners []netnsmove.Owner
+	var errs []error
+	for _, loan := range loans {
+		if loan.Phase == netnsmove.PhaseDamaged { // its owner may not be known
+			errs = append(errs, fmt.Errorf("%s: %w", loan.ID, ipstate.ErrDamaged))
+		} else {
+			owners = append(owners, loan.Owner)
+		}
+	}
+	reports, err := a.lender.ReturnAll(ctx, owners)
+	for _, report := range reports {
+		if report.Err == nil {
+			returned = append(returned, report.Loan)
+		}
+	}
+	return returned, errors.Join(append(errs, err)...)
 }
 
 // printReturned reports the loans that ended, and passes err on.

@@ -92,8 +92,9 @@ func (a *app) runWith(ctx context.Context, requests []netnsmove.Request, child *
 	if err := setLoopbackUp(ns); err != nil {
 		return err
 	}
+	owners := make([]netnsmove.Owner, len(requests))
 	for i := range requests {
-		requests[i].Netns = ns.Path()
+		requests[i].Netns, owners[i] = ns.Path(), requests[i].Owner
 	}
 	loans, err := a.lender.LendAll(lendCtx, requests)
 	for _, loan := range loans {
@@ -108,9 +109,8 @@ func (a *app) runWith(ctx context.Context, requests []netnsmove.Request, child *
 	if err == nil {
 		status = wait(child, signals)
 	}
-	for _, request := range slices.Backward(requests) {
-		err = errors.Join(err, a.lender.Return(context.WithoutCancel(ctx), request.Owner))
-	}
+	_, returnErr := a.lender.ReturnAll(context.WithoutCancel(ctx), owners)
+	err = errors.Join(err, returnErr)
 	if err == nil && status != 0 {
 		return statusError(status)
 	}

@@ -2,10 +2,10 @@ package cli
 
 import (
 	"context"
+	"errors"
 
 	"github.com/spf13/cobra"
 
-	"github.com/niclend/niclend/adapters/internal/reconcile"
 	"github.com/niclend/niclend/adapters/internal/terminal"
 	"github.com/niclend/niclend/netnsmove"
 )
@@ -54,8 +54,14 @@ func (a *app) trouble(ctx context.Context, l netnsmove.Loan) (problem, fix strin
 		return "the return is unfinished", "Run 'niclend recover'."
 	case l.Phase == netnsmove.PhaseLending:
 		return "the loan is under way or was interrupted", "If this lasts, run 'niclend recover'."
-	case l.Phase == netnsmove.PhaseLent && reconcile.Abandoned(ctx, a.lender, l):
+	case l.Phase != netnsmove.PhaseLent:
+		return "", ""
+	}
+	switch liveness, err := a.lender.Liveness(ctx, l); {
+	case liveness == netnsmove.Gone:
 		return "its namespace " + l.Netns + " is gone", "Run 'niclend recover'."
+	case err != nil && !errors.Is(err, netnsmove.ErrNoLoan):
+		return err.Error(), "Try again as root on the host."
 	}
 	return "", ""
 }

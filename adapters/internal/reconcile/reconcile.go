@@ -4,15 +4,11 @@ package reconcile
 import (
 	"cmp"
 	"context"
-	"errors"
-	"io/fs"
 	"log/slog"
 	"strings"
 	"time"
 
-	"github.com/niclend/niclend/internal/namespace"
 	"github.com/niclend/niclend/netnsmove"
-	"github.com/niclend/niclend/nic"
 )
 
 // DefaultInterval is the pause between rounds unless Loop.Interval sets one.
@@ -99,18 +95,4 @@ func logChanges(log *slog.Logger, known map[string]bool, err error) map[string]b
 		}
 	}
 	return now
-}
-
-// Abandoned reports whether a loan's namespace is gone.
-func Abandoned(ctx context.Context, lender *netnsmove.Lender, loan netnsmove.Loan) bool {
-	ns, err := namespace.Open(loan.Netns)
-	if err == nil {
-		ns.Close()
-	}
-	if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, namespace.ErrNotNetns) {
-		return false
-	}
-	// A namespace can outlive the process whose path in /proc named it.
-	_, err = lender.LinkStatus(ctx, loan)
-	return errors.Is(err, nic.ErrNotFound)
 }

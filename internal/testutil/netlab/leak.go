@@ -1,6 +1,7 @@
 package netlab
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -8,6 +9,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 )
 
@@ -71,4 +73,17 @@ func holdings() map[string]string {
 		}
 	}
 	return held
+}
+
+// LeaveDescriptors lets the process open only about that many more descriptors, until
+// restore is called. The test must not be parallel.
+func LeaveDescriptors(t testing.TB, more int) (restore func()) {
+	t.Helper()
+	var usual syscall.Rlimit
+	must(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &usual))
+	// The limit is on a descriptor's number, and the lowest free one is taken first.
+	next, err := syscall.Open("/", syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
+	must(t, errors.Join(err, syscall.Close(next)))
+	must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: uint64(next + more), Max: usual.Max}))
+	return func() { must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &usual)) }
 }

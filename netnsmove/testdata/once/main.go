@@ -26,6 +26,9 @@ func main() {
 		first := req
 		first.Device.Name, first.Owner.Slot, first.Config = "nic1", "net2", netnsmove.Config{Name: "net2"}
 		_, err = lender.LendAll(ctx, []netnsmove.Request{first, req})
+	case "set-addressing":
+		c := req.Config
+		_, err = lender.SetAddressing(ctx, req.Owner, netnsmove.Addressing{Addresses: c.Addresses, Routes: c.Routes, Rules: c.Rules})
 	case "reserve":
 		_, err = lender.Reserve(ctx, req)
 	default:

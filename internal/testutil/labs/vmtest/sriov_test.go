@@ -6,7 +6,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/niclend/niclend/internal/testutil/killer"
 	"github.com/niclend/niclend/internal/testutil/labs/vm"
+	"github.com/niclend/niclend/ipstate"
 	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
 )
@@ -90,4 +92,51 @@ func TestUserspaceDevice(t *testing.T) {
 	if _, err := r.Lend(t.Context(), r.request()); !errors.Is(err, netnsmove.ErrUnavailable) {
 		t.Errorf("without a driver: %v", err)
 	}
+}
+
+// The settings are what confines the pod, so none may go while it has the VF.
+func TestVFIsOutBeforeItsSettingsGo(t *testing.T) {
+	r := newRig(t, vm.IgbVF)
+	pf := r.find().VF.PFName
+	restored := r.remember()
+	r.cni("niclend-cni", "ADD", `,"niclend":{"config":{"vf":{"vlan":9}}}`)
+	env, stdin := r.cniCall("niclend-cni", "DEL", "")
+	confinedUntilOut := false
+	_, err := killer.Run(killer.Command{Path: vm.BinDir + "/niclend-cni", Env: env, Stdin: stdin}, func(call killer.Call) bool {
+		if !confinedUntilOut && killer.NetlinkChanges(call) && !r.pod.HasLink(t, "net1") {
+			confinedUntilOut = strings.Contains(guest.Run(t, "ip link show "+pf), "vlan 9")
+		}
+		return false
+	})
+	if must(t, err); !confinedUntilOut {
+		t.Error("the VLAN went while the VF was in the pod")
+	}
+	restored()
+}
+
+// Without udev, the kernel gives a new VF the lowest free name, which is that of a lent NIC.
+func TestHardwareTakesALentNICsName(t *testing.T) {
+	other := guest.Use(t, "nic5")
+	r := newRig(t, vm.Virtio)
+	req := r.request()
+	req.Device = nic.Selector{Name: r.nic.Name}
+	loan := r.lend(req)
+	r.host.IP(t, "link set "+other.Name+" name "+r.nic.Name)
+	if again := r.lend(req); again.ID != loan.ID {
+		t.Errorf("a repeated request got %s", again.ID)
+	}
+	var skipped []ipstate.Item
+	guest.Wait(t, "the return", func() error { // its nexthop has to wait for carrier
+		reports, err := r.ReturnAll(t.Context(), []netnsmove.Owner{req.Owner})
+		skipped = append(skipped, reports[0].Skipped...)
+		return err
+	})
+	home := r.find()
+	if len(skipped) == 0 || skipped[0].Key != "name "+r.nic.Name || len(home.Addresses) != 2 {
+		t.Errorf("skipped %v, and the host has %s", skipped, show(home))
+	}
+	r.expectTraffic(r.host, "198.18.0.1")
+	r.lend(r.request())
+	r.giveBack()
+	r.host.IP(t, "link set "+r.nic.Name+" name "+other.Name)
 }

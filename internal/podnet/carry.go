@@ -1,4 +1,4 @@
-package netnsmove
+package podnet
 
 import (
 	"fmt"
@@ -11,21 +11,22 @@ import (
 	"github.com/niclend/niclend/ipstate"
 )
 
-func (p *plan) carryAddresses(host *ipstate.State, withRoutes bool) {
+// carryAddresses takes the addresses that the kernel does not make by itself.
+func (p *Plan) carryAddresses(host *ipstate.State, withRoutes bool) {
 	for _, a := range host.Addresses {
 		if a.KernelMade() {
 			continue
 		}
 		if a.Duplicate || a.Flags&unix.IFA_F_MCAUTOJOIN != 0 {
-			p.warnings = append(p.warnings, fmt.Sprintf("not carried: address %s, which is a duplicate or a multicast group", a))
+			p.Warnings = append(p.Warnings, fmt.Sprintf("not carried: address %s, which is a duplicate or a multicast group", a))
 			continue
 		}
 		if l := a.Lifetime; l != nil && l.Valid != ipstate.Forever {
-			p.warnings = append(p.warnings, fmt.Sprintf("address %s is leased for %d more seconds, and nothing renews it while the pod holds it", a, l.Valid))
+			p.Warnings = append(p.Warnings, fmt.Sprintf("address %s is leased for %d more seconds, and nothing renews it while the pod holds it", a, l.Valid))
 			a.Lifetime = nil
 		}
 		if _, suffix, ok := strings.Cut(a.Label, ":"); ok {
-			a.Label = p.state.Link.Name + ":" + suffix
+			a.Label = p.State.Link.Name + ":" + suffix
 			a.Label = a.Label[:min(len(a.Label), unix.IFNAMSIZ-1)]
 		}
 		if !withRoutes { // the subnet's route has to come from the kernel then
@@ -35,24 +36,14 @@ func (p *plan) carryAddresses(host *ipstate.State, withRoutes bool) {
 	}
 }
 
-func (p *plan) addAddress(a ipstate.Address) {
-	if a.Prefix.Addr().Is6() {
-		a.Flags, a.Tentative = a.Flags|unix.IFA_F_NODAD, false
-	}
-	p.state.Addresses = append(p.state.Addresses, a)
-}
-
 // carryRoutes takes the NIC's own paths of each route, with nexthop objects spelt out.
-func (p *plan) carryRoutes(host *ipstate.State) {
-	own := map[netip.Addr]bool{}
-	for _, a := range p.state.Addresses {
-		own[a.Prefix.Addr()] = true
-	}
+func (p *Plan) carryRoutes(host *ipstate.State) {
+	p.State.Routes = slices.Grow(p.State.Routes, len(host.Routes))
 	for _, r := range host.Routes {
 		var paths []ipstate.Path
 		for _, path := range slices.Concat(r.Paths, nexthopPaths(host, r.NexthopID)) {
 			if path.Link == host.Link.Name {
-				path.Link, path.Down = p.state.Link.Name, false
+				path.Link, path.Down = p.State.Link.Name, false
 				paths = append(paths, path)
 			}
 		}
@@ -66,10 +57,10 @@ func (p *plan) carryRoutes(host *ipstate.State) {
 		if r.Protocol == unix.RTPROT_RA { // no network manager keeps it up in the pod
 			r.Protocol = unix.RTPROT_STATIC
 		}
-		if !own[r.Source] {
+		if !p.hasAddress(r.Source) {
 			r.Source = netip.Addr{}
 		}
-		p.state.Routes = append(p.state.Routes, r)
+		p.State.Routes = append(p.State.Routes, r)
 	}
 }
 
@@ -101,16 +92,16 @@ func podTable(host *ipstate.State, table uint32) uint32 {
 
 // carryRules takes the rules that are about this NIC. One that merely covers its
 // address, such as "from 10.0.0.0/8 prohibit", could cut off the rest of the pod.
-func (p *plan) carryRules(host *ipstate.State) {
+func (p *Plan) carryRules(host *ipstate.State) {
 	tables := map[uint32]bool{}
-	for _, r := range p.state.Routes {
+	for _, r := range p.State.Routes {
 		tables[r.Table] = r.Table != unix.RT_TABLE_MAIN
 	}
 	for _, r := range host.Rules {
 		original, named, foreign := r, false, false
 		for _, link := range []*string{&r.InLink, &r.OutLink} {
 			if *link == host.Link.Name || slices.Contains(host.Link.AltNames, *link) {
-				*link, named = p.state.Link.Name, true
+				*link, named = p.State.Link.Name, true
 			} else if *link != "" && *link != "lo" {
 				foreign = true
 			}
@@ -122,28 +113,29 @@ func (p *plan) carryRules(host *ipstate.State) {
 			return within(r.Source) || within(r.Destination)
 		})
 		r.Table = podTable(host, r.Table)
+		bySourceAlone := r.Source.IsValid() && !r.Destination.IsValid() && r.Extra == ""
 		switch {
 		case !named && !narrow && !tables[r.Table]:
-		case r.Table == unix.RT_TABLE_MAIN && r.Source.IsValid() && !r.Destination.IsValid() && r.Extra == "":
+		case r.Table == unix.RT_TABLE_MAIN && bySourceAlone:
 			// The pod's main table comes last anyway, and must not come before the NIC's own.
 		case foreign || r.Invert || r.Action == unix.FR_ACT_GOTO:
-			p.warnings = append(p.warnings, fmt.Sprintf("rule %s is not carried, as it involves more than this NIC", original))
+			p.Warnings = append(p.Warnings, fmt.Sprintf("rule %s is not carried, as it involves more than this NIC", original))
 		default:
-			p.rules = append(p.rules, r)
+			p.Rules = append(p.Rules, r)
 		}
 	}
 }
 
 // carryRouter takes along a default route from router advertisements, if the pod
 // has a default route of its own and so must not heed them.
-func (p *plan) carryRouter(host *ipstate.State, v view) {
+func (p *Plan) carryRouter(host *ipstate.State, pod *Pod) {
 	for _, r := range host.Learned.Routes {
-		if _, taken := v.worstDefault(r.Destination); !taken || len(r.Paths) != 1 {
+		if _, taken := pod.worstDefault(r.Destination); !taken || len(r.Paths) != 1 {
 			continue
 		}
-		r.Paths = []ipstate.Path{{Link: p.state.Link.Name, Gateway: r.Paths[0].Gateway}}
+		r.Paths = []ipstate.Path{{Link: p.State.Link.Name, Gateway: r.Paths[0].Gateway}}
 		r.Table, r.Protocol, r.Expires, r.Order = podTable(host, r.Table), unix.RTPROT_STATIC, 0, nil
-		p.state.Routes = append(p.state.Routes, r)
+		p.State.Routes = append(p.State.Routes, r)
 		for _, a := range host.Learned.Addresses {
 			if !slices.Contains(p.learned, a.Subnet()) {
 				p.learned = append(p.learned, a.Subnet())
@@ -154,27 +146,31 @@ func (p *plan) carryRouter(host *ipstate.State, v view) {
 
 // renumberTables moves carried tables out of the way of the pod's own. Those that
 // other NICs have brought from the host are shared, as they were there.
-func (p *plan) renumberTables(v view, loans []*record) {
-	numbers := map[uint32]uint32{0: 0, unix.RT_TABLE_DEFAULT: unix.RT_TABLE_DEFAULT, unix.RT_TABLE_MAIN: unix.RT_TABLE_MAIN, unix.RT_TABLE_LOCAL: unix.RT_TABLE_LOCAL}
-	for _, loan := range loans {
-		for _, r := range loan.Interface.Routes {
-			if r.Table < firstRailTable || r.Table >= 2*firstRailTable {
-				numbers[uint32(r.Table)] = uint32(r.Table)
+func (p *Plan) renumberTables(pod *Pod) {
+	numbers := map[uint32]uint32{}
+	for _, table := range []uint32{0, unix.RT_TABLE_DEFAULT, unix.RT_TABLE_MAIN, unix.RT_TABLE_LOCAL} {
+		numbers[table] = table
+	}
+	for _, nic := range pod.lent {
+		for _, table := range nic.Tables {
+			if table < firstRailTable || table >= 2*firstRailTable {
+				numbers[table] = table
 			}
 		}
 	}
 	renumber := func(table *uint32) {
-		if _, ok := numbers[*table]; !ok {
-			if numbers[*table] = *table; v.tables[*table] {
-				numbers[*table] = v.takeTable()
+		if _, decided := numbers[*table]; !decided {
+			numbers[*table] = *table
+			if pod.tables[*table] {
+				numbers[*table] = pod.takeTable()
 			}
 		}
 		*table = numbers[*table]
 	}
-	for i := range p.state.Routes {
-		renumber(&p.state.Routes[i].Table)
+	for i := range p.State.Routes {
+		renumber(&p.State.Routes[i].Table)
 	}
-	for i := range p.rules {
-		renumber(&p.rules[i].Table)
+	for i := range p.Rules {
+		renumber(&p.Rules[i].Table)
 	}
 }

@@ -1,0 +1,145 @@
+package podnet
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/niclend/niclend/ipstate"
+)
+
+const leastIPv6MTU = 1280
+
+// Plan is what a loan does in the pod.
+type Plan struct {
+	// State is what the link is to have.
+	State ipstate.State
+	Rules []ipstate.Rule
+	// Warnings name what cannot be carried in. Apply adds to them.
+	Warnings []string
+	// Faults are the values of the Config that cannot work. With any, the plan is void.
+	Faults []Fault
+
+	asked []ipstate.Route // from the Config: if one fails, so does the loan
+	// rails are NICs lent earlier that now need source routing too.
+	rails []rail
+	// learned are the subnets in which the pod will configure addresses by itself.
+	learned []netip.Prefix
+	// standing and table are the routes and the table of a link that is in the pod already.
+	standing []ipstate.Route
+	table    uint32
+}
+
+// Fault is a bad value in a Config, by its field's path in JSON.
+type Fault struct{ Field, Value, Reason string }
+
+// New plans a NIC's arrival in a pod, given the state that it has on the host.
+func New(host *ipstate.State, config Config, pod *Pod) *Plan {
+	p := &Plan{State: ipstate.State{Link: Link(host.Link, config), Sysctls: map[string]string{}, Ethtool: config.Ethtool}}
+	if config.CarryAddresses {
+		p.carryAddresses(host, config.CarryRoutes && host.Link.Up)
+	}
+	if config.CarryRoutes {
+		p.carryRoutes(host)
+		p.carryRules(host)
+		p.carryRouter(host, pod)
+		p.renumberTables(pod)
+		p.State.Neighbors = slices.Clone(host.Neighbors)
+	}
+	p.configure(config, pod)
+	return p
+}
+
+// Link returns a link's settings in the pod, given those that it arrives with.
+func Link(link ipstate.Link, config Config) ipstate.Link {
+	want := config.Link
+	link.Name, link.MAC, link.MTU = cmp.Or(want.Name, link.Name), cmp.Or(want.MAC, link.MAC), cmp.Or(want.MTU, link.MTU)
+	link.Up, link.Carrier, link.Master, link.VRFTable, link.Token = true, false, "", 0, netip.Addr{}
+	link.GSOMaxSize, link.GROMaxSize = want.GSOMaxSize, want.GROMaxSize
+	link.GSOIPv4MaxSize, link.GROIPv4MaxSize = want.GSOIPv4MaxSize, want.GROIPv4MaxSize
+	return link
+}
+
+// configure adds what the Config asks for, and fits the whole in with the pod.
+func (p *Plan) configure(config Config, pod *Pod) {
+	p.addConfigured(config)
+	if p.usesIPv6() {
+		p.State.Sysctls["ipv6.conf.disable_ipv6"] = "0"
+		if mtu := p.State.Link.MTU; mtu < leastIPv6MTU {
+			p.fail("mtu", fmt.Sprint(mtu), fmt.Sprintf("the NIC has IPv6 addresses or routes, which need %d", leastIPv6MTU))
+		}
+	}
+	p.route(pod, config.SourceRouting)
+	maps.Copy(p.State.Sysctls, config.Sysctls)
+	for i := range p.Rules {
+		p.Rules[i].Protocol = loanProtocol
+	}
+	for i, r := range config.Routes {
+		if r.Source.IsValid() && !p.hasAddress(r.Source) && !pod.hasAddress(r.Source) {
+			p.fail(fmt.Sprintf("routes[%d].source", i), r.Source.String(), "is no address of the NIC or the pod")
+		}
+		if path := r.Paths[0]; !p.reaches(path) {
+			p.fail(fmt.Sprintf("routes[%d].gateway", i), path.Gateway.String(), "is in none of the NIC's subnets; add an address or a direct route, or set onLink")
+		}
+	}
+}
+
+func (p *Plan) fail(field, value, reason string) {
+	p.Faults = append(p.Faults, Fault{field, value, reason})
+}
+
+func (p *Plan) addConfigured(config Config) {
+	for _, a := range config.Addresses {
+		if !p.hasAddress(a.Prefix.Addr()) {
+			p.addAddress(a)
+		}
+	}
+	for _, r := range config.Routes {
+		r.Paths = []ipstate.Path{{Link: p.State.Link.Name, Gateway: r.Paths[0].Gateway, OnLink: r.Paths[0].OnLink}}
+		p.asked = append(p.asked, r)
+	}
+	// A route or neighbour that is asked for replaces a carried one in its place.
+	p.State.Routes = append(slices.DeleteFunc(p.State.Routes, func(r ipstate.Route) bool {
+		return r.Protocol != unix.RTPROT_KERNEL && slices.ContainsFunc(p.asked, func(a ipstate.Route) bool { return sameKey(a, r) })
+	}), p.asked...)
+	p.State.Neighbors = append(slices.DeleteFunc(p.State.Neighbors, func(n ipstate.Neighbor) bool {
+		return slices.ContainsFunc(config.Neighbors, func(a ipstate.Neighbor) bool { return a.String() == n.String() })
+	}), config.Neighbors...)
+	p.Rules = append(p.Rules, config.Rules...)
+}
+
+// addAddress has an IPv6 address skip duplicate detection, so that it works at once.
+func (p *Plan) addAddress(a ipstate.Address) {
+	if a.Prefix.Addr().Is6() {
+		a.Flags, a.Tentative = a.Flags|unix.IFA_F_NODAD, false
+	}
+	p.State.Addresses = append(p.State.Addresses, a)
+}
+
+func (p *Plan) usesIPv6() bool {
+	return slices.ContainsFunc(p.State.Addresses, func(a ipstate.Address) bool { return a.Prefix.Addr().Is6() }) ||
+		slices.ContainsFunc(p.State.Routes, func(r ipstate.Route) bool { return r.Destination.Addr().Is6() || r.Paths[0].Gateway.Is6() })
+}
+
+func (p *Plan) hasAddress(addr netip.Addr) bool {
+	return slices.ContainsFunc(p.State.Addresses, func(a ipstate.Address) bool { return a.Prefix.Addr() == addr })
+}
+
+func (pod *Pod) hasAddress(addr netip.Addr) bool {
+	return slices.ContainsFunc(pod.routes, func(r ipstate.Route) bool { return r.Type == unix.RTN_LOCAL && r.Destination.Contains(addr) })
+}
+
+// reaches reports whether the kernel will find a path's gateway on the link.
+func (p *Plan) reaches(path ipstate.Path) bool {
+	gateway := path.Gateway
+	if !gateway.IsValid() || path.OnLink || gateway.Is6() && gateway.IsLinkLocalUnicast() {
+		return true
+	}
+	direct := func(r ipstate.Route) bool { return !r.Paths[0].Gateway.IsValid() && r.Destination.Contains(gateway) }
+	return slices.ContainsFunc(p.State.Addresses, func(a ipstate.Address) bool { return a.Subnet().Contains(gateway) }) ||
+		slices.ContainsFunc(p.State.Routes, direct) || slices.ContainsFunc(p.standing, direct)
+}

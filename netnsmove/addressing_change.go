@@ -1,0 +1,99 @@
+package netnsmove
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+
+	"github.com/niclend/niclend/internal/podnet"
+	"github.com/niclend/niclend/internal/rtnl"
+	"github.com/niclend/niclend/ipstate"
+)
+
+// addressAddition is the change that puts an Addressing on a link that has none.
+type addressAddition struct {
+	tx      *transaction
+	record  *record
+	pod     *netns
+	link    rtnl.Link
+	want    Addressing
+	podPlan *podnet.Plan
+}
+
+// plan takes the node's lock, so that no other NIC of the pod picks the same table meanwhile.
+func (c *addressAddition) plan(ctx context.Context) (*record, error) {
+	r := c.record
+	if err := c.tx.lockNode(ctx); err != nil {
+		return nil, err
+	}
+	records, err := peekAll(c.tx.lender.store)
+	if err != nil {
+		return nil, err
+	}
+	pod, err := podnet.Read(c.pod.state, lentInto(c.pod, records))
+	if err != nil {
+		return nil, err
+	}
+	live, err := c.pod.state.Capture(c.link.Name)
+	if err != nil {
+		return nil, err
+	}
+	config := c.want.config()
+	config.SourceRouting, config.Sysctls = r.Config.SourceRouting, r.Config.Sysctls
+	plan, undo := podnet.Extend(live, config.parsed().pod, pod)
+	var check checker
+	check.faults(plan.Faults)
+	if err := check.err(); err != nil {
+		return nil, err
+	}
+	plan.Rules = slices.DeleteFunc(plan.Rules, func(rule ipstate.Rule) bool { return slices.Contains(r.PodRules, rule) })
+	r.Added = &added{Addressing: c.want, Pending: true, Undo: undo, Rules: plan.Rules, Interface: r.Interface}
+	r.PodRules, c.podPlan = slices.Concat(r.PodRules, plan.Rules), plan
+	return r, nil
+}
+
+func (c *addressAddition) apply(context.Context) error {
+	return c.podPlan.Apply(c.pod.state, c.link.Name)
+}
+
+func (c *addressAddition) await(context.Context) (bool, error) {
+	link, more := &c.record.Interface, describe(c.podPlan)
+	link.Addresses = slices.Concat(link.Addresses, more.Addresses)
+	link.Routes, link.Rules = slices.Concat(link.Routes, more.Routes), slices.Concat(link.Rules, more.Rules)
+	c.record.Added.Pending = false
+	return true, announce(c.pod, more)
+}
+
+// addressRemoval is the change that takes an Addressing off, however much of it is there.
+type addressRemoval struct {
+	tx     *transaction
+	record *record
+	pod    *netns
+	link   rtnl.Link
+}
+
+func (c *addressRemoval) plan(context.Context) (*record, error) {
+	r := c.record
+	r.Added.Pending, r.Interface = true, r.Added.Interface
+	return r, nil
+}
+
+func (c *addressRemoval) apply(ctx context.Context) error {
+	r := c.record
+	if err := c.tx.lockNode(ctx); err != nil {
+		return err
+	}
+	if err := removePodRules(c.tx.lender.store, r, c.pod, r.Added.Rules, r.Added.prefixes()); err != nil {
+		return err
+	}
+	return r.Added.Undo.Remove(c.pod.state, c.link.Name, func(prefix netip.Prefix) error {
+		return c.pod.conn.DeleteAddress(c.link.Index, prefix)
+	})
+}
+
+func (c *addressRemoval) await(context.Context) (bool, error) {
+	r := c.record
+	r.PodRules = slices.DeleteFunc(r.PodRules, func(rule ipstate.Rule) bool { return slices.Contains(r.Added.Rules, rule) })
+	r.Added = nil
+	return true, nil
+}
