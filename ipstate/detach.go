@@ -90,7 +90,7 @@ func detachRound(d *device, state *State, leaving map[netip.Addr]bool, save func
 		return err
 	}
 	shared, needsLink := state.sharedRoutes(), needing(d, leaving, nil)
-	live, err := d.routes.list(unix.AF_INET, 0, needsLink, withKeyOf(shared))
+	live, err := d.routes.list(unix.AF_INET, everyLink, needsLink, withKeyOf(shared))
 	if err != nil {
 		return err
 	}

@@ -103,7 +103,7 @@ func (n *Namespace) complete(state *State, save func() error) error {
 	if err != nil {
 		return err
 	}
-	live, err := d.routes.list(unix.AF_INET, 0, needing(d, left, nil), withKeyOf(state.Routes))
+	live, err := d.routes.list(unix.AF_INET, everyLink, needing(d, left, nil), withKeyOf(state.Routes))
 	if err != nil {
 		return err
 	}

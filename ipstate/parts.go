@@ -55,7 +55,8 @@ type State struct {
 
 // A part is one kind of a link's state. To add a kind, implement part in a file
 // of its own, and give it a field in State and a row in the table below.
-// neighbor.go is a short example.
+// multicast.go is a short example. Teach internal/testutil/oracle the kind too, or
+// the tests will not see it.
 type part interface {
 	// capture reads this kind from the kernel into its field. It can use what the
 	// parts before it have captured. What it finds but cannot put back goes into
@@ -63,7 +64,8 @@ type part interface {
 	capture(d *device, into *State) error
 	// compare reads the kernel again, changes nothing, and returns a fix for each
 	// item that is not as wanted. An empty field wants nothing: a state may have been
-	// written by hand, or by a release that lacked this part.
+	// written by hand, or by a release that lacked this part. So where zero is a real
+	// value, make the field a pointer.
 	compare(d *device, want *State) ([]fix, error)
 	// describe lists the items of a state, for Diff.
 	describe(s *State, to description)

@@ -7,8 +7,8 @@ import (
 
 // Item is one piece of a link's state, as a restore reports it.
 type Item struct {
-	// Kind is "link", "sysctl", "ethtool", "qdisc", "address", "nexthop", "route",
-	// "neighbor" or "multicast". Later releases and other packages may add more.
+	// Kind is a word such as "link", "sysctl", "address" or "route". Later releases
+	// and other packages may add more.
 	Kind string `json:"kind"`
 	// Key tells the item from others of its kind, such as "mtu 9000" or "192.0.2.10/24".
 	Key string `json:"key"`

@@ -85,7 +85,7 @@ func (r Route) String() string {
 func (n *Namespace) Routes() (all []Route, _ error) {
 	table := newRouteTable(n.conn)
 	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
-		routes, err := table.list(family, 0, func(rtnl.Route, *rtnl.RouteSummary) bool { return true })
+		routes, err := table.list(family, everyLink, func(rtnl.Route, *rtnl.RouteSummary) bool { return true })
 		if err != nil {
 			return nil, err
 		}

@@ -73,7 +73,7 @@ func listNeeding(d *device, family uint8, state *State, needsLink routeFilter) (
 			return own, err
 		}
 	}
-	return d.routes.list(family, 0, needsLink)
+	return d.routes.list(family, everyLink, needsLink)
 }
 
 func (s *State) keepRoute(r Route) {
@@ -146,7 +146,13 @@ func (s *State) subnetRoute(a Address) (Route, bool) {
 }
 
 func (s *State) markRemovedSubnetRoutes(live []Route) {
-	seen, equals := map[netip.Prefix]bool{}, routesByKey(live)
+	var byKernel []Route
+	for _, r := range live {
+		if r.Protocol == unix.RTPROT_KERNEL {
+			byKernel = append(byKernel, r)
+		}
+	}
+	seen, equals := map[netip.Prefix]bool{}, routesByKey(byKernel)
 	for i, a := range s.Addresses {
 		r, automatic := s.subnetRoute(a)
 		if automatic && (!seen[a.Subnet()] || !r.isIPv4()) {

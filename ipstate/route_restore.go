@@ -80,17 +80,15 @@ func listEquals(d *device, want *State, removed []Route) (live []Route, _ error)
 	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
 		needed, othersMatter := want.routesOf(family)
 		hasRemoved := slices.ContainsFunc(removed, func(r Route) bool { return rtnl.Family(r.Destination.Addr()) == family })
+		// The kernel walks the whole table even for one link's routes. On a link that
+		// was down, adding each IPv4 route tells as exactly whether it is there.
+		addingTells := family == unix.AF_INET && d.wasDown
+		if !othersMatter && !hasRemoved && (!needed || addingTells) {
+			continue
+		}
 		link := d.link.Index
-		switch {
-		case othersMatter:
-			link = 0
-		case hasRemoved:
-		case !needed:
-			continue
-		case family == unix.AF_INET && d.wasDown:
-			// The kernel walks the whole table even for one link's routes. Adding
-			// each tells as exactly whether it is there.
-			continue
+		if othersMatter {
+			link = everyLink
 		}
 		if othersMatter && !watching {
 			watching = true
@@ -154,12 +152,16 @@ func absentSources(d *device, want *State) (map[netip.Addr]bool, error) {
 }
 
 // routeFix makes one wanted route true among its live equals.
+//
+// Take "default nexthop dev a nexthop dev b", and link a. If the kernel has a route with
+// a's path, that one holds it. If it has "default dev b", that is the remainder, which a
+// rejoins. If it has neither, the route is added.
 type routeFix struct {
-	device *device
-	want   *State
-	route  *Route  // as it can be added
-	wanted *Route  // as it was captured
-	equals []Route // in the order in which they win
+	device   *device
+	want     *State
+	captured *Route
+	route    *Route  // as it can be added: captured, or that without an absent source
+	equals   []Route // in the order in which they win
 	// remainder is the index of the one that other links have kept of the route, or -1.
 	remainder int
 	leads     bool // the route has to come before its equals
@@ -167,7 +169,7 @@ type routeFix struct {
 }
 
 func newRouteFix(d *device, want *State, r *Route, equals []Route, sourceAbsent bool) *routeFix {
-	f := &routeFix{device: d, want: want, route: r, wanted: r, equals: equals}
+	f := &routeFix{device: d, want: want, route: r, captured: r, equals: equals}
 	if sourceAbsent {
 		f.route = new(*r)
 		f.route.Source = netip.Addr{}
@@ -176,17 +178,17 @@ func newRouteFix(d *device, want *State, r *Route, equals []Route, sourceAbsent 
 	return f
 }
 
-func (f *routeFix) skip(why string) { f.skipped = append(f.skipped, skip(f.wanted.String(), why)) }
+func (f *routeFix) skip(why string) { f.skipped = append(f.skipped, skip(f.captured.String(), why)) }
 
 func (f *routeFix) fixes() ([]fix, error) {
 	apply, err := f.choose()
 	if apply == nil || err != nil {
 		return f.skipped, err
 	}
-	if source := f.wanted.Source; source != f.route.Source {
+	if source := f.captured.Source; source != f.route.Source {
 		f.skip("it is back without its source, as no link has " + source.String() + " now; a lent NIC brings that back with it")
 	}
-	return append(f.skipped, fix{f.wanted.String(), apply}), nil
+	return append(f.skipped, fix{f.captured.String(), apply}), nil
 }
 
 // choose returns what has to be done for the route, or nil.

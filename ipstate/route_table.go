@@ -57,8 +57,10 @@ type hop struct {
 	nexthopID uint32
 }
 
+const everyLink = 0
+
 // list returns the routes of a family that one of the filters picks, with their
-// Order. A link that is not zero has the kernel leave out the routes of other links.
+// Order. Unless link is everyLink, the kernel leaves out the routes of other links.
 func (t *routeTable) list(family uint8, link int, filters ...routeFilter) ([]Route, error) {
 	var (
 		picked  []rtnl.Route

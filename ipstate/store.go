@@ -68,7 +68,8 @@ func (s *Store) Lock(ctx context.Context, key string) (unlock func(), _ error) {
 }
 
 // LockShared is like Lock for what several NICs share, such as a multipath
-// route. Take it after a key's lock, and do not wait for anything under it.
+// route. It has one holder at a time. Take it after a key's lock, and do not wait
+// for anything under it.
 func (s *Store) LockShared(ctx context.Context) (unlock func(), _ error) {
 	leave := func() {}
 	select {

@@ -27,6 +27,8 @@ type claim struct {
 	repeated bool    // previous is that earlier result
 }
 
+func (c *claim) reserves() bool { return c.pod == nil }
+
 // acquire is the first step of a transaction that lends or reserves. It ends the loans
 // that stand interrupted or abandoned in the way, and returns with the node's lock and
 // that of each claim held. It holds none of them while it waits for another, so calls
@@ -75,13 +77,9 @@ func inspectAll(ctx context.Context, t *transaction, claims []*claim) (stopped i
 
 // tryLocks stops at the first record that is locked, or has changed since it was inspected.
 func tryLocks(ctx context.Context, t *transaction, claims []*claim) (stopped int, obstacle string, _ error) {
-	once, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	cancel()
 	for i, c := range claims {
-		if err := t.lockLoan(once, c.id); errors.Is(err, context.Canceled) {
-			return i, c.id, nil
-		} else if err != nil {
-			return i, "", err
+		if locked, err := t.tryLockLoan(ctx, c.id); !locked {
+			return i, c.id, err
 		}
 		now, err := peekRecord(t.lender.store, c.id)
 		if err != nil || !sameStanding(now, c.previous) {
@@ -123,7 +121,7 @@ func (c *claim) inspect(ctx context.Context, host *netns, records []*record) (ob
 		case r.ID != c.id || !c.recognises(r):
 			return "", &BusyError{Loan: r.Loan}
 		}
-		c.previous, c.repeated = r, c.pod == nil || r.Phase == PhaseLent
+		c.previous, c.repeated = r, c.reserves() || r.Phase == PhaseLent
 	}
 	return "", nil
 }
@@ -143,8 +141,9 @@ func (c *claim) resolve(ctx context.Context, host *netns, records []*record) err
 		}
 		selected := selector.Matches(r.Device) || selector.Matches(nic.Device{ID: r.ID, Name: r.ID})
 		// A request that is repeated means the NIC that it got, even if another has taken that one's name.
-		isOwn := r.Phase == PhaseLent && (r.Owner == c.request.Owner || c.pod == nil && r.Reservation == c.request.Owner)
-		if selected && (err != nil || isOwn) || slices.Contains(device.AltNames, r.Link.Tag) {
+		isOwn := r.Phase == PhaseLent && (r.Owner == c.request.Owner || c.reserves() && r.Reservation == c.request.Owner)
+		isAway, isMisnamed := err != nil, slices.Contains(device.AltNames, r.Link.Tag)
+		if selected && (isAway || isOwn) || isMisnamed {
 			c.nicID = r.ID
 			break
 		}
@@ -162,7 +161,7 @@ func (c *claim) resolve(ctx context.Context, host *netns, records []*record) err
 
 // reserver is the owner whose reservation the claim may use.
 func (c *claim) reserver() Owner {
-	if c.pod == nil {
+	if c.reserves() {
 		return c.request.Owner
 	}
 	return c.request.Reservation
@@ -180,11 +179,11 @@ func (c *claim) excludes(other Loan) bool {
 // recognises reports whether r is the claim's reservation or its own earlier result.
 func (c *claim) recognises(r *record) bool {
 	// A reservation whose child has been lent and deleted can have another kind next.
-	childStands := r.Phase != PhaseReserved || r.hasLink() || c.pod == nil
+	childStands := r.Phase != PhaseReserved || r.hasLink() || c.reserves()
 	switch {
 	case childStands && value(r.Child) != value(c.settings.child):
 		return false
-	case c.pod == nil || r.Phase == PhaseReserved:
+	case c.reserves() || r.Phase == PhaseReserved:
 		return r.Owner == c.reserver() || r.hasReservation() && r.Reservation == c.reserver()
 	}
 	return r.Owner == c.request.Owner && r.NetnsID == c.pod.id && reflect.DeepEqual(r.Config.parsed(), c.request.Config.parsed())

@@ -52,7 +52,7 @@ func completePartial(ctx context.Context, t *transaction, r *record) error {
 			err = inheritRoutes(t.lender.store, r, others)
 		}
 		if err == nil {
-			_, err = t.record(verbReturn, r)
+			_, err = t.recordIntent(verbReturn, r)
 		}
 		return err
 	})

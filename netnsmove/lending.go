@@ -51,7 +51,7 @@ func (l *lending) plan(ctx context.Context) (_ *record, err error) {
 		return nil, err
 	}
 	hostVF, err := readVF(ctx, l.tx.host, c.device, c.settings.vf)
-	if err != nil || c.pod == nil {
+	if err != nil || c.reserves() {
 		return r, err
 	}
 	r.Config, r.NetnsID, r.HostVF = c.request.Config, c.pod.id, hostVF
@@ -104,7 +104,7 @@ func (l *lending) describePod() {
 
 func (l *lending) apply(ctx context.Context) error {
 	l.begun = true
-	if l.claim.pod == nil {
+	if l.claim.reserves() {
 		return l.attachment.reserve(l)
 	}
 	refused, err := setVF(ctx, l.tx.host, l.record.Device, l.claim.settings.vf)
@@ -137,7 +137,7 @@ func (l *lending) setUpPod(index int, name string) error {
 // gives the kernel a moment to make their GIDs.
 func (l *lending) await(ctx context.Context) (done bool, err error) {
 	c, r := l.claim, l.record
-	if c.pod != nil && r.hasLink() {
+	if !c.reserves() && r.hasLink() {
 		if l.announced.IsZero() {
 			if done, err = l.awaitCarrier(ctx); !done {
 				return false, err

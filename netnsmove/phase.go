@@ -39,9 +39,9 @@ type transition struct {
 	from, during, after Phase
 }
 
-// transitions is all that can happen to a loan. A crash or a failure leaves it in the
-// phase during. If that is lending or returning, the next call that meets the record
-// returns the NIC: an interrupted loan is always undone, never completed.
+// transitions is every way from one phase to another. A crash or a failure leaves a loan
+// in the phase during. If that is lending or returning, the next call that meets the
+// record returns the NIC: an interrupted loan is always undone, never completed.
 //
 // PhaseDamaged is never written. It is how a record is shown that cannot be
 // understood, and only Forget, which drops a record in any phase, leads out of it.

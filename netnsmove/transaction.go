@@ -2,6 +2,7 @@ package netnsmove
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -78,6 +79,17 @@ func (t *transaction) lockLoan(ctx context.Context, id string) error {
 	return err
 }
 
+// tryLockLoan is lockLoan without the wait.
+func (t *transaction) tryLockLoan(ctx context.Context, id string) (locked bool, _ error) {
+	over, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	cancel() // a lock is tried once, even if the time is up
+	err := t.lockLoan(over, id)
+	if errors.Is(err, context.Canceled) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
 // lockNode waits for the node's lock, and holds it until the next wait.
 func (t *transaction) lockNode(ctx context.Context) (err error) {
 	if t.unlockNode == nil {
@@ -115,7 +127,7 @@ func (t *transaction) run(ctx context.Context, v verb, changes ...change) (faile
 		if records[i], err = c.plan(ctx); err != nil {
 			return i, err
 		}
-		if after[i], err = t.record(v, records[i]); err != nil {
+		if after[i], err = t.recordIntent(v, records[i]); err != nil {
 			return i, err
 		}
 		if err := c.apply(ctx); err != nil {
@@ -134,8 +146,8 @@ func (t *transaction) run(ctx context.Context, v verb, changes ...change) (faile
 	return 0, nil
 }
 
-// record writes a record in the phase that it has while the verb is at work, and returns the phase after that.
-func (t *transaction) record(v verb, r *record) (after Phase, _ error) {
+// recordIntent writes a record in the phase that it has while the verb is at work, and returns the phase after that.
+func (t *transaction) recordIntent(v verb, r *record) (after Phase, _ error) {
 	next, err := transitionOf(v, r.Phase)
 	if err != nil {
 		return "", err

@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -15,6 +16,43 @@ import (
 	"github.com/niclend/niclend/internal/testutil/netlab"
 )
 
+// addAndDel lends nic0 and takes it back with the plugin at path, and returns the two processes.
+func addAndDel(b *testing.B, n *node, path string) (ended []*os.ProcessState) {
+	for _, verb := range []string{"ADD", "DEL"} {
+		cmd := exec.Command(path)
+		cmd.Env = []string{"CNI_COMMAND=" + verb, "CNI_CONTAINERID=pod", "CNI_IFNAME=net1", "CNI_NETNS=" + n.pod.Path, "CNI_PATH=/"}
+		cmd.Stdin = strings.NewReader(`{"cniVersion":"1.1.0","name":"rail","type":"niclend-cni","device":"nic0","useInterfaceNetwork":true}`)
+		check(b, cmd.Run())
+		ended = append(ended, cmd.ProcessState)
+	}
+	return ended
+}
+
+// BenchmarkOwnRoutes reports the plugin's peak memory for a NIC that has many routes.
+func BenchmarkOwnRoutes(b *testing.B) {
+	for _, routes := range []int{30_000, 150_000} {
+		b.Run(fmt.Sprint(routes), func(b *testing.B) {
+			n, path := newNode(b, "", ""), netlab.Build(b, pluginPackage)
+			for from := 0; from < routes; from += 10_000 { // in parts, as a child's peak starts at its parent's
+				var script strings.Builder
+				for i := from; i < from+10_000; i++ {
+					fmt.Fprintf(&script, "route add 10.%d.%d.%d via 192.0.2.1 dev nic0\n", i>>16, i>>8&255, i&255)
+				}
+				n.Host.IP(b, script.String())
+			}
+			var peakKiB int64
+			for b.Loop() {
+				for _, p := range addAndDel(b, n, path) {
+					if usage, ok := p.SysUsage().(*syscall.Rusage); ok {
+						peakKiB = max(peakKiB, usage.Maxrss)
+					}
+				}
+			}
+			b.ReportMetric(float64(peakKiB)*1024/1e6, "peak-MB")
+		})
+	}
+}
+
 // BenchmarkSideBySide times ADD and DEL of niclend-cni and of upstream host-device,
 // and two bare moves. They take turns, so that drift hits them alike.
 func BenchmarkSideBySide(b *testing.B) {
@@ -22,13 +60,11 @@ func BenchmarkSideBySide(b *testing.B) {
 		b.Run(fmt.Sprint(routes, " other routes"), func(b *testing.B) {
 			n := newNode(b, "", "")
 			n.ManyRoutes(routes)
-			plugin := func(path string) func() {
+			cpu := map[string]time.Duration{}
+			plugin := func(name, path string) func() {
 				return func() {
-					for _, verb := range []string{"ADD", "DEL"} {
-						cmd := exec.Command(path)
-						cmd.Env = []string{"CNI_COMMAND=" + verb, "CNI_CONTAINERID=pod", "CNI_IFNAME=net1", "CNI_NETNS=" + n.pod.Path, "CNI_PATH=/"}
-						cmd.Stdin = strings.NewReader(`{"cniVersion":"1.1.0","name":"rail","type":"niclend-cni","device":"nic0","useInterfaceNetwork":true}`)
-						check(b, cmd.Run())
+					for _, p := range addAndDel(b, n, path) {
+						cpu[name] += p.UserTime() + p.SystemTime()
 					}
 				}
 			}
@@ -45,8 +81,8 @@ func BenchmarkSideBySide(b *testing.B) {
 				times []time.Duration
 			}{
 				{unit: "ms/floor", run: func() { move(n.Host, n.pod); move(n.pod, n.Host) }},
-				{unit: "ms/niclend", run: plugin(netlab.Build(b, "github.com/niclend/niclend/adapters/cmd/niclend-cni"))},
-				{unit: "ms/host-device", run: plugin(os.Getenv(upstreamEnv) + "/host-device")},
+				{unit: "ms/niclend", run: plugin("niclend", netlab.Build(b, pluginPackage))},
+				{unit: "ms/host-device", run: plugin("host-device", os.Getenv(upstreamEnv)+"/host-device")},
 			}
 			for b.Loop() {
 				for i := range contestants {
@@ -59,6 +95,9 @@ func BenchmarkSideBySide(b *testing.B) {
 				}
 			}
 			b.ReportMetric(0, "ns/op")
+			for name, total := range cpu {
+				b.ReportMetric(total.Seconds()*1000/float64(b.N), "cpu-ms/"+name)
+			}
 			for _, c := range contestants {
 				slices.Sort(c.times)
 				b.ReportMetric(c.times[len(c.times)/2].Seconds()*1000, c.unit)
