@@ -163,9 +163,8 @@ func bringHome(ctx context.Context, b *returning, at *location) error {
 	if err != nil {
 		return err
 	}
-	// A link comes home down. Once it has been restored, new children are not the pod's.
-	if only == nil && !link.Up() {
-		if err := deletePodChildren(host, r, link.Index, at); err != nil {
+	if only == nil {
+		if err := deletePodChildren(b, link.Index, at); err != nil {
 			return err
 		}
 	}

@@ -35,8 +35,11 @@ func listHostChildren(host *netns) (hostChildren, error) {
 }
 
 // deletePodChildren deletes the links that were built during a loan on its link, which
-// is home with the given index.
-func deletePodChildren(host *netns, r *record, parent int, at *location) error {
+// was found at at and is now home with the given index.
+func deletePodChildren(b *returning, parent int, at *location) error {
+	host, r := b.tx.host, b.record
+	// Nobody else can build on a link that is away, or home under a name that they do not know.
+	wasOpenToOthers := at.netns == host && at.link.Name == r.Device.Name && (at.pod == nil || at.link.Up())
 	visited := map[uint64]bool{}
 	clean := func(ns *namespace.Handle) error {
 		if visited[ns.Inode()] {
@@ -47,7 +50,9 @@ func deletePodChildren(host *netns, r *record, parent int, at *location) error {
 			if link.Lower() != parent || slices.Contains(r.OthersChildren, child) {
 				return nil
 			}
-			if err := conn.DeleteLink(link.Index); err != nil && !errors.Is(err, unix.ENODEV) {
+			if wasOpenToOthers && child.Netns != r.NetnsID {
+				b.skip("link", fmt.Sprintf("child %s in net:[%d]", link.Name, ns.Inode()), "it was built on the NIC by the pod or by others, and stays")
+			} else if err := conn.DeleteLink(link.Index); err != nil && !errors.Is(err, unix.ENODEV) {
 				return fmt.Errorf("delete the pod's %s: %w", link.Name, err)
 			}
 			return nil

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/niclend/niclend/internal/testutil/netlab"
+	"github.com/niclend/niclend/netnsmove"
 )
 
 func TestPodKeepsNoWayIn(t *testing.T) {
@@ -15,8 +16,10 @@ func TestPodKeepsNoWayIn(t *testing.T) {
 	for name, c := range map[string]struct {
 		script   string
 		sentHome bool
+		setUp    bool
 	}{
 		"moved there": {script: moved}, "created there": {script: created}, "and the pod has died": {script: created, sentHome: true},
+		"and a network manager has set the NIC up": {script: created, sentHome: true, setUp: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -30,6 +33,9 @@ func TestPodKeepsNoWayIn(t *testing.T) {
 			if c.sentHome {
 				n.pod.IP(t, "link set net1 netns "+n.Host.Path)
 				must(t, n.pod.Delete())
+			}
+			if c.setUp {
+				n.Host.IP(t, "link set net1 up")
 			}
 			n.giveBack(loan.Owner)
 			if inner.HasLink(t, "mv0") {
@@ -53,5 +59,22 @@ func TestOtherPodsChildrenStay(t *testing.T) {
 	n.giveBack(loan.Owner)
 	if !other.HasLink(t, "before") || !other.HasLink(t, "unrelated") {
 		t.Error("the return deleted a link that the pod had not made")
+	}
+}
+
+func TestChildOfANICThatHasBeenHomeStays(t *testing.T) {
+	t.Parallel()
+	n, other := newNode(t), netlab.NewNS(t)
+	loan := n.lend(n.request("nic0"))
+	n.pod.IP(t, "link set net1 netns "+n.Host.Path+" name nic0")
+	must(t, n.pod.Delete())
+	n.Host.IP(t, "link add link nic0 name theirs netns "+other.Path+" type macvlan")
+	reports, err := n.ReturnAll(t.Context(), []netnsmove.Owner{loan.Owner})
+	must(t, err)
+	if !other.HasLink(t, "theirs") {
+		t.Error("the return deleted a link that another plugin had made")
+	}
+	if skipped := reports[0].Skipped; len(skipped) != 1 || !strings.Contains(skipped[0].Key, "theirs") {
+		t.Errorf("skipped: %v", skipped)
 	}
 }

@@ -18,8 +18,9 @@ const (
 	// descriptors. Never treat it as Gone.
 	Unknown Liveness = iota
 	// Alive means that the loan's path still names the namespace that it was made for.
+	// For a path in /proc, it is enough that something holds that namespace.
 	Alive
-	// Gone means that it no longer does. Reconcile returns such a loan.
+	// Gone means that this is known to be no longer so. Reconcile returns such a loan.
 	Gone
 )
 
@@ -59,8 +60,9 @@ func liveness(r *record) (Liveness, error) {
 
 // HoldNetns opens a loan's namespace, which then stays alive with the link in it
 // until the caller closes the file. A virtual link dies with its namespace, so hold
-// that where a runtime may delete it before the NIC is returned. Holding does not
-// keep the loan from counting as Gone.
+// that where a runtime may delete it before the NIC is returned. The loan still
+// counts as Gone once its path is, unless that path is in /proc: such a loan lasts
+// for as long as anything holds its namespace.
 //
 // The error matches fs.ErrNotExist if the namespace is gone, and ErrNoLoan as for Liveness.
 func (l *Lender) HoldNetns(_ context.Context, loan Loan) (*os.File, error) {

@@ -39,6 +39,21 @@ func (at *location) close() {
 	at.third.close()
 }
 
+// refresh reads the link again. Until the node's lock is held, another return may rename it.
+// One that has left meanwhile is noticed by whatever is done to it next.
+func (at *location) refresh() error {
+	if at.presence != present {
+		return nil
+	}
+	link, err := at.netns.conn.LinkByIndex(at.link.Index)
+	if err == nil {
+		at.link = link
+	} else if !errors.Is(err, unix.ENODEV) {
+		return fmt.Errorf("look for the link: %w", err)
+	}
+	return nil
+}
+
 // checkHost refuses a record that is about another host than this one.
 func checkHost(host *netns, r *record) error {
 	if r.HostNetnsID != host.id {

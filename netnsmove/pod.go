@@ -30,20 +30,25 @@ func lentInto(pod *netns, records []*record) (lent []podnet.Lent) {
 // removePodRules removes rules of a loan from a pod that lives on, and those that source
 // routing has added for the addresses. A rule stays if another loan there has it too.
 func removePodRules(store *ipstate.Store, r *record, pod *netns, rules []ipstate.Rule, addresses []netip.Prefix) error {
-	isRail := func(rule ipstate.Rule) bool { return podnet.IsRailRule(rule, addresses) }
-	rules = slices.DeleteFunc(slices.Clone(rules), isRail)
-	if len(rules) > 0 { // only these can be shared, so most returns need not read every record
-		others, err := peekAll(store)
-		if err != nil {
-			return err
-		}
-		for _, other := range others {
-			if other.ID != r.ID && other.NetnsID == r.NetnsID && other.Phase != PhaseReturning {
-				rules = slices.DeleteFunc(rules, func(rule ipstate.Rule) bool { return slices.Contains(other.PodRules, rule) })
-			}
-		}
+	isOwn := func(rule ipstate.Rule) bool {
+		return slices.Contains(rules, rule) || podnet.IsRailRule(rule, addresses)
 	}
-	return podnet.RemoveRules(pod.state, func(rule ipstate.Rule) bool { return isRail(rule) || slices.Contains(rules, rule) })
+	live, err := pod.state.Rules()
+	if !slices.ContainsFunc(live, isOwn) { // most returns need not read every record
+		return err
+	}
+	others, err := peekAll(store)
+	if err != nil {
+		return err
+	}
+	others = slices.DeleteFunc(others, func(o *record) bool { return o.ID == r.ID || o.NetnsID != r.NetnsID || o.Phase == PhaseReturning })
+	return podnet.RemoveRules(pod.state, func(rule ipstate.Rule) bool {
+		return isOwn(rule) && !slices.ContainsFunc(others, func(o *record) bool {
+			// A rail's rule may have been added for it by a later loan, and then is in no record.
+			isItsRail := podnet.IsRailRule(rule, o.addressesInPod()) && !slices.Contains(rules, rule)
+			return isItsRail || slices.Contains(o.PodRules, rule)
+		})
+	})
 }
 
 // describe returns a plan as callers see it.

@@ -49,6 +49,9 @@ func (b *returning) apply(ctx context.Context) error {
 		err = t.lockNode(ctx)
 	}
 	if err == nil {
+		err = at.refresh()
+	}
+	if err == nil {
 		err = completePartial(ctx, t, r)
 	}
 	if err != nil {

@@ -1,11 +1,16 @@
 package netnsmove_test
 
 import (
+	"errors"
+	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/niclend/niclend/internal/testutil/killer"
 	"github.com/niclend/niclend/internal/testutil/netlab"
+	"github.com/niclend/niclend/internal/testutil/oracle"
+	"github.com/niclend/niclend/ipstate"
 	"github.com/niclend/niclend/netnsmove"
 )
 
@@ -138,4 +143,50 @@ func TestNewLinkUnderTheLentOnesName(t *testing.T) {
 	n.configure("link del nic0")
 	n.giveBack(loan.Owner)
 	n.expectRoute(n.Host, "198.18.0.1", "", "nic0")
+}
+
+// The returns run side by side, and each renames the other's link.
+func TestTwoNICsComeHomeUnderEachOthersNames(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	n.NIC("nic1", "198.51.100.10/24", "198.51.100.1/24")
+	restored := n.remember()
+	a, b := n.request("nic0"), n.request("nic1")
+	a.Config.Name, b.Config.Name = "nic1", "nic0"
+	n.lend(a)
+	n.lend(b)
+	n.pod.IP(t, "link set nic0 netns "+n.Host.Path+"; link set nic1 netns "+n.Host.Path)
+	must(t, n.pod.Delete())
+
+	// Both returns find their links before either may go on.
+	unlock, err := ipstate.NewStore(filepath.Join(n.opts.StateDir, "loans")).LockShared(t.Context())
+	must(t, err)
+	time.AfterFunc(time.Second, unlock)
+	_, err = n.Reconcile(t.Context(), nil)
+	must(t, err)
+	restored()
+}
+
+func TestAddressPassesToAnotherNICOfThePod(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	n.NIC("nic1", "", "")
+	n.NIC("nic2", "", "")
+	n.impatient()
+	lend := func(name, address string) netnsmove.Loan {
+		r := n.request(name)
+		r.Config.Addresses = []string{address}
+		return n.lend(r)
+	}
+	lend("nic2", "10.9.0.6/24")
+	first := lend("nic0", "10.9.0.5/24")
+	n.Host.IP(t, "link add nic0 type veth peer name squatter")
+	if err := n.Return(t.Context(), first.Owner); !errors.Is(err, netnsmove.ErrUnfinished) {
+		t.Fatalf("the first return: %v", err)
+	}
+	lend("nic1", "10.9.0.5/24")
+	n.Host.IP(t, "link del nic0")
+	pod := oracle.Remember(t, n.pod.Path)
+	n.giveBack(first.Owner)
+	pod.Expect(t)
 }

@@ -23,17 +23,21 @@ func Reopen(path string, id ID) (*Handle, error) {
 		return nil, ErrGone
 	}
 	h, err := openAs(path, id)
-	switch {
-	case !errors.Is(err, ErrGone):
+	if !errors.Is(err, ErrGone) {
 		return h, err
-	case strings.HasPrefix(path, "/proc/") && id == ID{}:
-		return nil, err
-	case strings.HasPrefix(path, "/proc/"):
-		// A path in /proc was only ever one of many ways to a namespace.
-		return Search(id)
 	}
-	// A daemon that lacks the host's mount must not take a live pod for dead.
-	return openAsInit(path, id)
+	if !strings.HasPrefix(path, "/proc/") {
+		// A daemon that lacks the host's mount must not take a live pod for dead.
+		// EXDEV says that the path is a symbolic link into /proc.
+		if h, err = openAsInit(path, id); !errors.Is(err, unix.EXDEV) {
+			return h, err
+		}
+	}
+	if id == (ID{}) {
+		return nil, ErrGone
+	}
+	// A path in /proc was only ever one of many ways to a namespace.
+	return Search(id)
 }
 
 // openAs opens path if it still names the namespace id.

@@ -1,8 +1,11 @@
 package namespace_test
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"os"
+	"path/filepath"
 	"sync"
 	"testing"
 
@@ -80,4 +83,54 @@ func TestReopen(t *testing.T) {
 	expect("its process has ended, but a descriptor holds it", endedProcess, id, nil)
 	holder.Close()
 	expect("nothing holds it", endedProcess, id, namespace.ErrGone)
+}
+
+// A thread is often in the namespace when its link is read, and out when that is opened.
+func TestSearchWhileThreadsComeAndGo(t *testing.T) {
+	h, err := namespace.New()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer h.Close()
+	id, err := h.ID()
+	if err != nil {
+		t.Fatal(err)
+	}
+	ctx, stop := context.WithCancel(t.Context())
+	var visitor sync.WaitGroup
+	defer visitor.Wait()
+	defer stop()
+	visitor.Go(func() {
+		for ctx.Err() == nil {
+			_, _ = h.ID()
+		}
+	})
+	for range 1000 {
+		found, err := namespace.Search(id)
+		if err != nil {
+			t.Fatal(err)
+		}
+		found.Close()
+	}
+}
+
+func TestReopenThroughALinkIntoProc(t *testing.T) {
+	pod := netlab.NewNS(t)
+	h, id := open(t, pod.Path)
+	other, _ := open(t, netlab.NewNS(t).Path)
+	defer other.Close()
+	// The link's target has been reused.
+	path := filepath.Join(t.TempDir(), "pod")
+	if err := errors.Join(os.Symlink(fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), other.Fd()), path), pod.Delete()); err != nil {
+		t.Fatal(err)
+	}
+	if found, err := namespace.Reopen(path, id); err != nil {
+		t.Errorf("while a descriptor holds it: %v", err)
+	} else {
+		found.Close()
+	}
+	h.Close()
+	if _, err := namespace.Reopen(path, id); !errors.Is(err, namespace.ErrGone) {
+		t.Errorf("afterwards: %v", err)
+	}
 }

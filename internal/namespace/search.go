@@ -94,10 +94,15 @@ func (w *walker) found(inode uint64, path string) {
 	if w.seen[inode] || w.err != nil {
 		return
 	}
-	if h, err := Open(path); w.ok(err) {
-		w.seen[inode] = true
+	h, err := Open(path)
+	if !w.ok(err) {
+		return
+	}
+	defer h.Close()
+	// By now the path may lead to another namespace, so it is the open one that counts.
+	if !w.seen[h.inode] {
+		w.seen[h.inode] = true
 		w.err = w.visit(h)
-		h.Close()
 	}
 }
 

@@ -32,7 +32,7 @@ func addAndDel(b *testing.B, n *node, path string) (ended []*os.ProcessState) {
 func BenchmarkOwnRoutes(b *testing.B) {
 	for _, routes := range []int{30_000, 150_000} {
 		b.Run(fmt.Sprint(routes), func(b *testing.B) {
-			n, path := newNode(b, "", ""), netlab.Build(b, pluginPackage)
+			n, path := newNode(b, "192.0.2.10/24", ""), netlab.Build(b, pluginPackage)
 			for from := 0; from < routes; from += 10_000 { // in parts, as a child's peak starts at its parent's
 				var script strings.Builder
 				for i := from; i < from+10_000; i++ {
