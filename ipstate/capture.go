@@ -11,7 +11,7 @@ func (n *Namespace) Capture(link string) (*State, error) {
 		return nil, err
 	}
 	defer d.close()
-	state := &State{Clock: monotonic()}
+	state := &State{Clock: monotonic(), DaemonProtocols: DefaultDaemonProtocols()}
 	for _, row := range parts() {
 		if err := row.part.capture(d, state); err != nil {
 			return nil, fmt.Errorf("capture %s: %s: %w", d.name, row.kind, err)

@@ -46,9 +46,10 @@ func (n *Namespace) DetachAndSave(state *State, save func() error) error {
 	return detachRoutes(d, state, save)
 }
 
-// sharedRoutes returns the IPv4 routes that are not the link's alone.
+// sharedRoutes returns the IPv4 routes that are not the link's alone, nor a routing daemon's.
 func (s *State) sharedRoutes() (shared []Route) {
-	for _, r := range s.Routes {
+	own, _ := s.withoutDaemons()
+	for _, r := range own.Routes {
 		if r.isIPv4() && !r.usesOnly(s.Link.Name) {
 			shared = append(shared, r)
 		}
@@ -61,7 +62,7 @@ func (s *State) sharedRoutes() (shared []Route) {
 func (s *State) addSharedRoutes(live []Route, leaving map[netip.Addr]bool) (added bool) {
 	known := routesByKey(s.Routes)
 	for _, r := range live {
-		if r.usesOnly(s.Link.Name) || r.implied() || slices.ContainsFunc(r.Paths, Path.runsProgram) {
+		if r.usesOnly(s.Link.Name) || r.implied() || s.isDaemons(r.Protocol) || slices.ContainsFunc(r.Paths, Path.runsProgram) {
 			continue
 		}
 		if (leaving[r.Source] || r.uses(s.Link.Name)) && !slices.ContainsFunc(known[r.key()], r.related) {
@@ -106,7 +107,7 @@ func detachRound(d *device, state *State, leaving map[netip.Addr]bool, save func
 	var errs []error
 	equals := routesByKey(live)
 	for _, r := range shared {
-		if i := r.remainderAmong(equals[r.key()], d.name); i >= 0 {
+		if i := r.remainderAmong(equals[r.key()], d.name); i >= 0 && !state.isDaemons(equals[r.key()][i].Protocol) {
 			errs = append(errs, wrap("detach from route", r, detachRoute(d, equals[r.key()], i, leaving)))
 		}
 	}

@@ -18,8 +18,9 @@ type State struct {
 	// Routes holds the routes of every table that go through the link or have
 	// one of its addresses as their source.
 	Routes []Route `json:"routes,omitempty"`
-	// Rules holds the rules that select the link's name or addresses. The kernel
-	// keeps them when the link leaves, so Restore does not touch them.
+	// Rules holds the rules that select the link's name or addresses, or that send
+	// anybody's packets to a table with its routes. The kernel keeps them when the link
+	// leaves, but a network manager may not. Restore adds those that are the link's own.
 	Rules     []Rule     `json:"rules,omitempty"`
 	Neighbors []Neighbor `json:"neighbors,omitempty"`
 	// Multicast holds the link-layer groups that were joined by hand.
@@ -36,6 +37,10 @@ type State struct {
 	// that to the kernel, and Diff ignores it.
 	Learned Learned `json:"learned,omitzero"`
 
+	// DaemonProtocols holds the RTPROT_* numbers of routing daemons. Detach and Restore
+	// leave alone the routes, nexthops and rules that have one. Capture sets it to
+	// DefaultDaemonProtocols; empty it to have everything restored.
+	DaemonProtocols []int `json:"daemonProtocols,omitzero"`
 	// Links says which link each name in the state stood for. Restore follows a link
 	// that has been renamed, and does not take another for it because of its name.
 	// A name that is not listed means whichever link has it.

@@ -14,6 +14,9 @@ type Item struct {
 	Key string `json:"key"`
 	// Cause says, for people, why the item was not restored.
 	Cause string `json:"cause,omitempty"`
+	// Owner is set for a delegated item. It is a routing protocol as ip-route prints
+	// it, such as "bgp", or the name of a network manager.
+	Owner string `json:"owner,omitempty"`
 }
 
 // String describes the item for people.
@@ -21,6 +24,9 @@ func (i Item) String() string {
 	text := i.Kind + " " + i.Key
 	if i.Kind == "link" { // the key names the setting
 		text = i.Key
+	}
+	if i.Owner != "" {
+		text += ", left to " + i.Owner
 	}
 	if i.Cause != "" {
 		text += ": " + i.Cause
@@ -38,6 +44,8 @@ type Report struct {
 	// Skipped has no place any more, in whole or in part: it has expired, or others
 	// have replaced it. Trying again will not bring it back.
 	Skipped []Item `json:"skipped,omitempty"`
+	// Delegated belongs to another program, and is for that to put back.
+	Delegated []Item `json:"delegated,omitempty"`
 	// Left could not be restored now.
 	Left []Item `json:"left,omitempty"`
 	// Waiting says that something under way may let a later try restore more: the

@@ -9,7 +9,8 @@ import (
 // Restore brings the link that is now called link to the given state, its name
 // included, and reads everything again to verify it. It sets the link's own
 // settings, adds what is missing, and leaves what others have added or changed.
-// Timed items get the lifetime they have left.
+// Timed items get the lifetime they have left. A routing daemon's routes are left to
+// it; see State.DaemonProtocols.
 //
 // skipped names what has no place any more: it has expired, or others have
 // replaced it. Restore does not wait. It does all it can, and reports the rest in
@@ -41,9 +42,10 @@ func (n *Namespace) RestoreItems(link string, state *State, only []Item) (Report
 	}
 	defer d.close()
 	d.wasDown = only == nil && !d.link.Up()
-	want, expired := state.aged()
+	own, delegated := state.withoutDaemons()
+	want, expired := own.aged()
 	want.mendNonUTF8()
-	r := restore{device: d, want: want, parts: parts(), ignored: map[Item]bool{}, report: Report{Skipped: expired}}
+	r := restore{device: d, want: want, parts: parts(), ignored: map[Item]bool{}, report: Report{Skipped: expired, Delegated: delegated}}
 	if only != nil {
 		err = r.ignoreAllBut(only)
 	}

@@ -175,6 +175,9 @@ func newRouteFix(d *device, want *State, r *Route, equals []Route, sourceAbsent 
 		f.route.Source = netip.Addr{}
 	}
 	f.remainder = f.route.remainderAmong(equals, d.name)
+	if f.remainder >= 0 && want.isDaemons(equals[f.remainder].Protocol) { // it only has a path in common
+		f.remainder = -1
+	}
 	return f
 }
 

@@ -72,25 +72,82 @@ func (n *Namespace) DeleteRule(r Rule) error {
 	return wrap("delete rule", r, n.conn.Do(unix.RTM_DELRULE, 0, r.encode()))
 }
 
-// rulePart is the rules that select the link's name or addresses.
+// rulePart is the rules that bear on the link.
 type rulePart struct{}
 
 func (rulePart) capture(d *device, into *State) error {
 	rules, err := d.ns.Rules()
-	named := func(name string) bool { return name == d.link.Name || slices.Contains(d.link.AltNames, name) }
+	tables := into.sideTables()
 	for _, r := range rules {
-		selected := func(a Address) bool {
-			return r.Source.Contains(a.Prefix.Addr()) || r.Destination.Contains(a.Prefix.Addr())
-		}
-		if named(r.InLink) || named(r.OutLink) || slices.ContainsFunc(into.Addresses, selected) {
+		if into.isSelectedBy(r, false) || into.ownsRule(r, tables) {
 			into.Rules = append(into.Rules, r)
 		}
 	}
 	return err
 }
 
-// compare finds nothing to do, since the kernel keeps rules when a link leaves.
-func (rulePart) compare(*device, *State) ([]fix, error) { return nil, nil }
+// sideTables returns the tables in which the link has routes, other than the kernel's three.
+func (s *State) sideTables() map[uint32]bool {
+	tables := map[uint32]bool{}
+	for _, r := range s.Routes {
+		if r.Table < unix.RT_TABLE_DEFAULT || r.Table > unix.RT_TABLE_LOCAL {
+			tables[r.Table] = tables[r.Table] || r.uses(s.Link.Name) || s.hasNexthop(r.NexthopID)
+		}
+	}
+	return tables
+}
+
+// isSelectedBy reports whether a rule names the link or covers one of its addresses. If narrowly
+// is set, the rule must cover no more than that address's subnet.
+func (s *State) isSelectedBy(r Rule, narrowly bool) bool {
+	named := func(name string) bool { return name == s.Link.Name || slices.Contains(s.Link.AltNames, name) }
+	return named(r.InLink) || named(r.OutLink) || slices.ContainsFunc(s.Addresses, func(a Address) bool {
+		covers := func(p netip.Prefix) bool {
+			return p.Contains(a.Prefix.Addr()) && (!narrowly || p.Bits() >= a.Prefix.Bits())
+		}
+		return covers(r.Source) || covers(r.Destination)
+	})
+}
+
+// ownsRule reports whether a rule is there for this link. One that sends another's
+// packets to its table is not: it comes and goes with that other, such as a pod.
+func (s *State) ownsRule(r Rule, tables map[uint32]bool) bool {
+	isAnybodys := !r.Source.IsValid() && r.InLink == "" && r.OutLink == ""
+	return s.isSelectedBy(r, true) || tables[r.Table] && (isAnybodys || s.isSelectedBy(r, false))
+}
+
+// compare counts a rule as there if somebody has added it again, under whichever priority.
+func (rulePart) compare(d *device, want *State) (fixes []fix, _ error) {
+	if len(want.Rules) == 0 {
+		return nil, nil
+	}
+	live, err := d.ns.Rules()
+	if err != nil {
+		return nil, err
+	}
+	missing := slices.Clone(want.Rules)
+	for _, same := range []func(a, b Rule) bool{func(a, b Rule) bool { return a == b }, Rule.sameEffect} {
+		missing = slices.DeleteFunc(missing, func(r Rule) bool {
+			i := slices.IndexFunc(live, func(o Rule) bool { return same(r, o) })
+			if i >= 0 {
+				live = slices.Delete(live, i, i+1)
+			}
+			return i >= 0
+		})
+	}
+	tables := want.sideTables()
+	for _, r := range missing {
+		if want.ownsRule(r, tables) {
+			fixes = append(fixes, fix{r.String(), func() error { return d.ns.AddRule(r) }})
+		}
+	}
+	return fixes, nil
+}
+
+func (r Rule) sameEffect(o Rule) bool {
+	r.Priority, r.Protocol = o.Priority, o.Protocol
+	return r == o
+}
 
 func (rulePart) describe(s *State, to description) {
 	for _, r := range s.Rules {

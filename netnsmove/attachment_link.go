@@ -46,8 +46,9 @@ func (movedLink) plan(l *lending) error {
 	if err != nil {
 		return err
 	}
-	state.Detached = true
+	state.Detached, state.DaemonProtocols = true, l.tx.lender.daemons
 	r.state, r.Link = state, identify(link, r.Device)
+	planOwners(l)
 	if err := l.planPod(state); err != nil {
 		return err
 	}
@@ -145,63 +146,4 @@ func (movedLink) detach(ctx context.Context, b *returning, at *location) error {
 	}
 	// The RDMA device travels apart from the link, so neither may keep the other away.
 	return errors.Join(err, returnRDMA(ctx, b, at))
-}
-
-// bringHome fetches a link from wherever it is, and restores it.
-func bringHome(ctx context.Context, b *returning, at *location) error {
-	host, r := b.tx.host, b.record
-	var only []ipstate.Item
-	if b.resume != nil && at.netns == host && at.link.Index == b.resume.Index {
-		only = b.resume.Left
-	}
-	b.resume = nil
-	want := *r.state
-	if r.Link.Tag != "" {
-		want.Link.AltNames = append(slices.Clone(want.Link.AltNames), r.Link.Tag)
-	}
-	link, nameLost, err := fetch(b.tx, r, at, want.Link)
-	if err != nil {
-		return err
-	}
-	if only == nil {
-		if err := deletePodChildren(b, link.Index, at); err != nil {
-			return err
-		}
-	}
-	// The VF settings confine the pod, so they stay until the link has left it. They go
-	// back before the link's own, since a VF refuses a MAC while its PF dictates another.
-	vfErr := b.resetVF(ctx)
-	report, err := host.state.RestoreItems(link.Name, &want, only)
-	if err != nil {
-		return errors.Join(vfErr, err)
-	}
-	if nameLost {
-		key := "name " + want.Link.Name
-		report.Left = slices.DeleteFunc(report.Left, func(item ipstate.Item) bool { return item.Kind == "link" && item.Key == key })
-		b.skip("link", key, "another NIC has taken it, so this one is now "+link.Name)
-	}
-	b.add(report)
-	b.resume = &resumePoint{Index: link.Index, Left: append([]ipstate.Item{}, report.Left...)}
-	if len(report.Left) > 0 {
-		return vfErr
-	}
-	return errors.Join(vfErr, finishLink(host, r, link.Index))
-}
-
-// finishLink announces a link that is whole again, and takes its tag off.
-func finishLink(host *netns, r *record, index int) error {
-	link, err := host.conn.LinkByIndex(index)
-	if err != nil {
-		return err
-	}
-	// Announcing borrows two sysctls, which only a full state could mend after a crash.
-	if len(r.state.Addresses) > 0 && len(r.state.Sysctls) > 0 {
-		if err := host.state.Announce(link.Name); err != nil {
-			return err
-		}
-	}
-	if r.Link.Tag == "" {
-		return nil
-	}
-	return host.conn.DeleteAltName(index, r.Link.Tag)
 }

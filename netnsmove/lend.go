@@ -13,7 +13,8 @@ import (
 // that cannot be finished the error says so and the record stays.
 //
 // An earlier loan of the NIC that was interrupted, or whose namespace is gone, is
-// returned first. Repeating a request gives the same loan.
+// returned first. Right after a return, Lend may wait for other programs to put back
+// their part of the NIC; see Options.OwnerWait. Repeating a request gives the same loan.
 func (l *Lender) Lend(ctx context.Context, req Request) (Loan, error) {
 	return only(l.grant(ctx, verbLend, []Request{req}))
 }
@@ -84,7 +85,7 @@ func only(loans []Loan, _ int, err error) (Loan, error) {
 // grant lends or reserves NICs in one transaction.
 func (l *Lender) grant(ctx context.Context, v verb, requests []Request) (loans []Loan, failed int, err error) {
 	failed, err = l.withClaims(v, requests, func(t *transaction, claims []*claim) (int, error) {
-		if failed, err := acquire(ctx, t, claims); err != nil {
+		if failed, err := acquireWhole(ctx, t, claims); err != nil {
 			return failed, err
 		}
 		var (

@@ -6,10 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/niclend/niclend/internal/statedir"
 	"github.com/niclend/niclend/ipstate"
@@ -19,18 +22,31 @@ import (
 // DefaultStateDir is where loans are recorded unless Options says otherwise.
 const DefaultStateDir = "/run/niclend"
 
-const defaultReturnWait = 3 * time.Second
+const (
+	defaultReturnWait = 3 * time.Second
+	defaultOwnerWait  = 10 * time.Second
+)
 
 // Options configures a Lender. The zero value works.
 type Options struct {
-	// StateDir holds the records, in its folder "loans". Every process that lends
+	// StateDir holds the records, in its folders "loans" and "handovers". Every process that lends
 	// this node's NICs must use the same one. Empty means DefaultStateDir.
 	StateDir string
 	// Host says which namespace the NICs belong to and what is protected there.
 	Host nic.Options
 	// ReturnWait bounds how long a return waits for a NIC that the kernel is
-	// sending home, or for carrier. Zero means 3 seconds, and negative not at all.
+	// sending home, for carrier, or for a network manager to take the NIC back. Zero
+	// means 3 seconds, and negative not at all.
 	ReturnWait time.Duration
+	// OwnerWait bounds how long a loan or reservation that follows a return waits for a
+	// routing daemon or network manager to put back its part. The loan then warns of
+	// what is missing. Zero means 10 seconds, and negative not at all.
+	OwnerWait time.Duration
+	// DaemonProtocols holds the RTPROT_* numbers of routing daemons, whose routes are
+	// carried into the pod but neither restored nor edited. Nil means
+	// ipstate.DefaultDaemonProtocols, and an empty list has every route restored. A
+	// loan keeps the list that it was made with.
+	DaemonProtocols []int
 	// Logger hears of repairs and of what a return left out. Nil is silent.
 	Logger *slog.Logger
 }
@@ -43,7 +59,10 @@ type Options struct {
 type Lender struct {
 	host       nic.Options
 	store      *ipstate.Store
+	handovers  *ipstate.Store
 	returnWait time.Duration
+	ownerWait  time.Duration
+	daemons    []int
 	log        *slog.Logger
 }
 
@@ -54,7 +73,25 @@ func New(opts Options) (*Lender, error) {
 		return nil, fmt.Errorf("state directory: %w", err)
 	}
 	opts.Host.ProtectedAddresses = slices.Clone(opts.Host.ProtectedAddresses)
+	daemons := slices.Clone(opts.DaemonProtocols)
+	if daemons == nil {
+		daemons = ipstate.DefaultDaemonProtocols()
+	}
+	var check checker
+	for _, protocol := range daemons {
+		// The lower ones are the kernel's and the administrator's.
+		check.number("daemonProtocols", protocol, unix.RTPROT_STATIC, math.MaxUint8)
+		if protocol == 0 {
+			check.fail("daemonProtocols", "0", "is no protocol")
+		}
+	}
+	if err := check.err(); err != nil {
+		return nil, err
+	}
 	return &Lender{
+		handovers:  ipstate.NewStore(filepath.Join(dir, "handovers")),
+		ownerWait:  cmp.Or(opts.OwnerWait, defaultOwnerWait),
+		daemons:    daemons,
 		host:       opts.Host,
 		store:      ipstate.NewStore(filepath.Join(dir, "loans")),
 		returnWait: cmp.Or(opts.ReturnWait, defaultReturnWait),

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/niclend/niclend/ipstate"
 	"github.com/niclend/niclend/nic"
 )
 
@@ -77,6 +78,8 @@ type Loan struct {
 	RDMA *RDMA `json:"rdma,omitempty"`
 	// Warnings name what could not be carried in, or will not be restored.
 	Warnings []string `json:"warnings,omitempty"`
+	// Delegated lists what the return will leave to a routing daemon or a network manager.
+	Delegated []ipstate.Item `json:"delegated,omitempty"`
 	// Unfinished names what keeps a return from ending.
 	Unfinished []string `json:"unfinished,omitempty"`
 }

@@ -27,7 +27,7 @@ const (
 	verbReserve      verb = "reserve"
 	verbLend         verb = "lend"
 	verbAddress      verb = "set the addressing of" // SetAddressing
-	verbAdopt        verb = "adopt"                 // Recall, before it returns the NIC
+	verbAdopt        verb = "adopt"                 // Recall and a late handover, before they return the NIC
 	verbReturn       verb = "return"
 	verbKeepReserved verb = "return to its reservation" // for a loan that was made under one
 )

@@ -9,7 +9,8 @@ import (
 
 // Reconcile finishes interrupted work and returns abandoned NICs: those whose
 // namespace path is gone, and those that have come home by themselves. A loan of which
-// it cannot tell stays, and gives an error.
+// it cannot tell stays, and gives an error. It hands a NIC back to a NetworkManager
+// that was dead or slow at its return.
 //
 // It also ends each loan and reservation for which alive says false. alive may
 // be nil; it is called with the NIC locked, for one loan at a time but on any
@@ -21,6 +22,7 @@ import (
 func (l *Lender) Reconcile(ctx context.Context, alive func(Loan) bool) ([]Loan, error) {
 	ids, err := l.store.Keys()
 	ids = slices.DeleteFunc(ids, func(id string) bool { return id == probeKey })
+	err = errors.Join(err, l.handOverAll(ctx))
 	if len(ids) == 0 {
 		return nil, err
 	}
@@ -37,7 +39,7 @@ func (l *Lender) Reconcile(ctx context.Context, alive func(Loan) bool) ([]Loan, 
 		}
 		return err
 	})
-	return slices.Concat(ended...), errors.Join(append(errs, ctx.Err())...)
+	return slices.Concat(ended...), errors.Join(append(errs, err, ctx.Err())...)
 }
 
 // settle locks a loan and repairs what a crash has left of it. It ends the loan if that

@@ -10,6 +10,7 @@ import (
 
 	"github.com/niclend/niclend/internal/linkid"
 	"github.com/niclend/niclend/internal/namespace"
+	"github.com/niclend/niclend/internal/netmanager"
 	"github.com/niclend/niclend/ipstate"
 )
 
@@ -34,6 +35,8 @@ type record struct {
 	// OthersChildren rested on the NIC from other namespaces before the loan, and so are
 	// not the pod's. It is nil, as against empty, if nobody looked.
 	OthersChildren []linkid.Child `json:"othersChildren,omitzero"`
+	// Manager is set if a network manager had configured the NIC.
+	Manager *netmanager.Tenure `json:"manager,omitempty"`
 	// Added is what SetAddressing has put on the link.
 	Added *added `json:"added,omitempty"`
 	// Resume is set once a return has restored the link as far as it could.

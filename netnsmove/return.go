@@ -13,9 +13,9 @@ import (
 type Report struct {
 	// Loan is the loan as it was before the return.
 	Loan Loan `json:"loan"`
-	// Report lists what was restored, what was skipped for good, and what is left in the
-	// record for a later return. Beside a link's own, the kinds of item are "vf", "rdma"
-	// and "record".
+	// Report lists what was restored, what was skipped for good, what was delegated to
+	// its owner, and what is left in the record for a later return. Beside a link's own,
+	// the kinds of item are "vf", "rdma", "manager" and "record".
 	ipstate.Report
 	// Err is what Return would have given for this loan alone.
 	Err error `json:"-"`
@@ -127,6 +127,9 @@ func giveBack(ctx context.Context, t *transaction, r *record) Report {
 	}
 	for _, item := range b.report.Skipped {
 		t.lender.log.Warn("not restored: "+item.String(), "nic", r.ID)
+	}
+	if n := len(b.report.Delegated); n > 0 {
+		t.lender.log.Info("delegated: "+b.report.Delegated[0].String(), "nic", r.ID, "others", n-1)
 	}
 	if err != nil {
 		report.Err = fmt.Errorf("return %s: %w", r.ID, err)

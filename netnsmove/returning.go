@@ -19,6 +19,7 @@ type returning struct {
 
 	began  time.Time
 	resume *resumePoint
+	turn   *managerTurn // set once a network manager has been given its turn
 	// report adds up all attempts, but only the last one counts for what is left.
 	report   ipstate.Report
 	thorough bool // this attempt searches every namespace
@@ -38,7 +39,7 @@ func (b *returning) apply(ctx context.Context) error {
 	t, r := b.tx, b.record
 	// The kernel takes up to a tenth of a second to send a NIC home.
 	const usualTrip = 250 * time.Millisecond
-	b.final = time.Since(b.began) >= t.lender.returnWait || ctx.Err() != nil
+	b.final = b.isOutOfTime(ctx)
 	b.thorough = b.final || time.Since(b.began) > usualTrip
 	b.report.Left, b.report.Waiting = nil, false
 
@@ -63,9 +64,17 @@ func (b *returning) apply(ctx context.Context) error {
 	return errors.Join(err, attachmentOf(r.Loan).detach(ctx, b, at))
 }
 
+func (b *returning) isOutOfTime(ctx context.Context) bool {
+	return time.Since(b.began) >= b.tx.lender.returnWait || ctx.Err() != nil
+}
+
 // await makes another attempt for as long as one may do better.
 func (b *returning) await(ctx context.Context) (done bool, _ error) {
 	switch {
+	case b.turn != nil && !b.turn.over:
+		if b.turn.poll(ctx, b.tx.host, b.record, b.isOutOfTime(ctx)); !b.turn.over {
+			return false, nil
+		}
 	case len(b.report.Left) == 0:
 		b.restored = true
 		return true, nil

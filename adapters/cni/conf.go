@@ -13,6 +13,7 @@ import (
 
 	"github.com/containernetworking/cni/pkg/types"
 
+	"github.com/niclend/niclend/adapters/internal/owners"
 	"github.com/niclend/niclend/internal/jsonconf"
 	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
@@ -57,6 +58,7 @@ type netConf struct {
 	OldAttachments   json.RawMessage `json:"cni.dev/attachments"`
 
 	protected []netip.Addr
+	owners    owners.Options
 	// ignored are top-level keys that look as if they were meant for this plugin.
 	ignored []string
 }
@@ -69,9 +71,12 @@ type options struct {
 	ProtectedAddresses []string         `json:"protectedAddresses"`
 	// PodMayChoose lists the NICs that a pod may name in runtimeConfig.deviceID.
 	PodMayChoose []string `json:"podMayChoose"`
-	StateDir     string   `json:"stateDir"`
-	Sysfs        string   `json:"sysfs"`
-	LogFile      string   `json:"logFile"`
+	// These two are written as the flags of those names are.
+	DaemonProtocols string `json:"daemonProtocols"`
+	OwnerWait       string `json:"ownerWait"`
+	StateDir        string `json:"stateDir"`
+	Sysfs           string `json:"sysfs"`
+	LogFile         string `json:"logFile"`
 }
 
 func (n *netConf) isDropIn() bool { return n.Type == typeHostDevice || n.Type == typeAMD }
@@ -144,7 +149,7 @@ func (n *netConf) checkKey(data []byte, key string, value json.RawMessage) error
 		return checkOptionKeys(data, value)
 	case slices.ContainsFunc(ours, is), slices.ContainsFunc([]string{"name", "type", "dns", "args", "deviceType"}, is):
 		return nil
-	case slices.ContainsFunc([]string{"allowProtected", "protectedAddresses", "podMayChoose", "stateDir", "child"}, is):
+	case slices.ContainsFunc([]string{"allowProtected", "protectedAddresses", "podMayChoose", "stateDir", "child", "daemonProtocols", "ownerWait"}, is):
 		advice = `it belongs in "niclend"`
 	case slices.ContainsFunc([]string{"carry", "sourceRouting", "waitForCarrier"}, is):
 		advice = `it belongs in "niclend": {"config": ...}`
@@ -200,6 +205,12 @@ func (n *netConf) checkOptions() error {
 		if _, err := nic.ParseSelector(text); err != nil {
 			return invalidf("niclend.podMayChoose[%d]: %w", i, err)
 		}
+	}
+	if err := n.owners.SetProtocols(o.DaemonProtocols); err != nil {
+		return invalidf("niclend.daemonProtocols: %w", err)
+	}
+	if err := n.owners.SetWait(o.OwnerWait); err != nil {
+		return invalidf("niclend.ownerWait %w", err)
 	}
 	for _, p := range [][2]string{{"stateDir", o.StateDir}, {"sysfs", o.Sysfs}, {"logFile", o.LogFile}} {
 		if p[1] != "" && !filepath.IsAbs(p[1]) {

@@ -112,10 +112,13 @@ func (p *Plan) carryRules(host *ipstate.State) {
 			}
 			return within(r.Source) || within(r.Destination)
 		})
+		covers := slices.ContainsFunc(host.Addresses, func(a ipstate.Address) bool {
+			return r.Source.Contains(a.Prefix.Addr()) || r.Destination.Contains(a.Prefix.Addr())
+		})
 		r.Table = podTable(host, r.Table)
 		bySourceAlone := r.Source.IsValid() && !r.Destination.IsValid() && r.Extra == ""
 		switch {
-		case !named && !narrow && !tables[r.Table]:
+		case !named && !narrow && (!covers || !tables[r.Table]):
 		case r.Table == unix.RT_TABLE_MAIN && bySourceAlone:
 			// The pod's main table comes last anyway, and must not come before the NIC's own.
 		case foreign || r.Invert || r.Action == unix.FR_ACT_GOTO:

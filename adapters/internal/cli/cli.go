@@ -4,6 +4,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"io/fs"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/niclend/niclend/adapters/internal/owners"
 	"github.com/niclend/niclend/adapters/internal/terminal"
 	"github.com/niclend/niclend/adapters/internal/version"
 	"github.com/niclend/niclend/ipstate"
@@ -48,6 +50,7 @@ type app struct {
 	stdout, stderr io.Writer
 
 	stateDir, sysfs, output string
+	owners                  owners.Options
 	protected               []string
 	verbose                 bool
 
@@ -102,6 +105,9 @@ device or path under /sys.`,
 	flags.StringVar(&a.stateDir, "state-dir", netnsmove.DefaultStateDir, "`directory` of the loan records")
 	flags.StringVar(&a.sysfs, "sysfs", "/sys", "`directory` where sysfs is mounted")
 	flags.StringSliceVar(&a.protected, "protected-address", nil, "protect the NIC that has this `IP` (repeatable)")
+	var shared flag.FlagSet
+	a.owners.Register(&shared)
+	flags.AddGoFlagSet(&shared)
 	flags.BoolVarP(&a.verbose, "verbose", "v", false, "log each step to standard error")
 	completeWith(root, "output", "table", "json")
 	root.AddCommand(a.listCommand(), a.showCommand(), a.topologyCommand(), a.lendCommand(), a.returnCommand(),
@@ -130,7 +136,7 @@ func (a *app) open() error {
 	if a.stateDir, err = filepath.Abs(a.stateDir); err != nil {
 		return err
 	}
-	options := netnsmove.Options{StateDir: a.stateDir, Host: a.host}
+	options := a.owners.Apply(netnsmove.Options{StateDir: a.stateDir, Host: a.host})
 	level := slog.LevelWarn // what a return had to leave out
 	if a.verbose {
 		level = slog.LevelDebug

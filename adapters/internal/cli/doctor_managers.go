@@ -3,63 +3,119 @@ package cli
 import (
 	"context"
 	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
+
+	"github.com/niclend/niclend/internal/namespace"
+	"github.com/niclend/niclend/internal/netmanager"
+	"github.com/niclend/niclend/ipstate"
 )
 
-// checkManagers finds programs that set up a NIC which may be lent. They do so
-// again when it comes home, and race with its return.
+// checkManagers says who has each NIC that may be lent, and what a loan will do to it.
 func (d *doctor) checkManagers(context.Context) (findings []finding) {
-	clients := dhcpClients()
-	var unread error
-	says := func(path string, wanted ...string) bool {
-		has, err := hasLine(path, wanted...)
-		unread = errors.Join(unread, err)
-		return has
+	const lookAgain = "Run this as root on the node, or in a pod with hostNetwork, hostPID and SYS_PTRACE."
+	node, err := openNode()
+	if err == nil {
+		err = node.Blindness()
 	}
+	if err != nil {
+		findings = found(warning, lookAgain, "could not tell whether a network manager or DHCP client has a NIC: %v", err)
+	}
+	clients := dhcpClients()
+	var free []string
 	for _, n := range d.nics {
 		pooled := slices.ContainsFunc(d.pools, func(f poolFile) bool { return offers(f.Config, n) != nil })
 		if n.Name == "" || n.State == "lent" || !pooled && (len(d.pools) > 0 || n.State == "protected") {
 			continue
 		}
-		index := strconv.Itoa(n.Index)
-		if says("/run/NetworkManager/devices/"+index, "managed=true") {
-			findings = append(findings, found(warning,
-				"Add 'unmanaged-devices=interface-name:"+n.Name+"' under [keyfile] in a file in /etc/NetworkManager/conf.d, "+
-					"and set the NIC up once at boot.", "NetworkManager manages %s", n.label())...)
+		status, statusErr := node.Status(n.Index)
+		state, stateErr := capture(n.Name)
+		if err := errors.Join(statusErr, stateErr); err != nil {
+			findings = append(findings, found(warning, lookAgain, "could not tell who has %s: %v", n.label(), err)...)
+			continue
 		}
-		if says("/run/systemd/netif/links/"+index, "ADMIN_STATE=configured", "ADMIN_STATE=configuring") {
-			findings = append(findings, found(warning,
-				"Set KeepConfiguration=yes under [Network] in its .network file, or Unmanaged=yes under [Link].",
-				"systemd-networkd manages %s", n.label())...)
-		}
-		for _, args := range clients {
-			if slices.Contains(args[1:], n.Name) {
-				findings = append(findings, found(warning, "Give the NIC a static address: nothing renews a lease during a loan.",
-					"%s runs on %s", filepath.Base(args[0]), n.label())...)
-			}
+		owners := slices.Concat(managerOf(n, status), dhcpClientsOf(n, clients, status, state), d.daemonsOf(n, state))
+		if findings = append(findings, owners...); len(owners) == 0 {
+			free = append(free, n.label())
 		}
 	}
-	if unread != nil {
-		findings = append(findings, found(warning, "Run as root.", "cannot tell whether a NIC is managed: %v", unread)...)
-	}
-	if len(findings) == 0 {
-		return found(passed, "", "NetworkManager, systemd-networkd and DHCP clients leave the NICs alone")
+	switch {
+	case err == nil && len(free) > 0:
+		return append(findings, found(passed, "", "nothing else manages %s: a return restores it all", strings.Join(free, ", "))...)
+	case len(findings) == 0:
+		return found(skipped, "", "no NIC can be lent now")
 	}
 	return findings
 }
 
-// hasLine reports whether a file exists and has one of the wanted lines.
-func hasLine(path string, wanted ...string) (bool, error) {
-	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
+func openNode() (netmanager.Node, error) {
+	host, err := namespace.Open("")
+	if err != nil {
+		return netmanager.Node{}, err
 	}
-	return slices.ContainsFunc(strings.Split(string(data), "\n"), func(line string) bool { return slices.Contains(wanted, line) }), err
+	defer host.Close()
+	return netmanager.NodeOf(host)
+}
+
+func capture(link string) (*ipstate.State, error) {
+	host, err := ipstate.Open("")
+	if err != nil {
+		return nil, err
+	}
+	defer host.Close()
+	return host.Capture(link)
+}
+
+func managerOf(n listed, status netmanager.Status) []finding {
+	switch {
+	case status.Profile != "":
+		return found(passed, "", "%s manages %s with %s: a return hands it back, and adds what was set by hand",
+			status.Manager, n.label(), status.Profile)
+	case status.Manager != "":
+		return found(warning,
+			"Give it a profile, or add 'unmanaged-devices=mac:"+n.MAC+"' under [keyfile] in a file in /etc/NetworkManager/conf.d.",
+			"%s manages %s without a profile: it may activate one when the NIC returns, in place of what was there", status.Manager, n.label())
+	}
+	return nil
+}
+
+func (d *doctor) daemonsOf(n listed, state *ipstate.State) []finding {
+	state.DaemonProtocols = d.owners.Protocols()
+	var protocols []string
+	for _, item := range state.Delegated() {
+		if !slices.Contains(protocols, item.Owner) {
+			protocols = append(protocols, item.Owner)
+		}
+	}
+	if len(protocols) == 0 {
+		return nil
+	}
+	return found(passed, "", "a routing daemon (%s) has routes on %s: a pod gets them as they stand, and the daemon puts them back",
+		strings.Join(protocols, ", "), n.label())
+}
+
+// dhcpClientsOf also warns of a lease that no manager explains, as a client need not name its links.
+func dhcpClientsOf(n listed, clients [][]string, status netmanager.Status, state *ipstate.State) []finding {
+	if status.Profile != "" { // any client on it is the manager's, which starts it again
+		return nil
+	}
+	const remedy = "Give the NIC a static address, or let NetworkManager or systemd-networkd run DHCP on it."
+	var names []string
+	for _, args := range clients {
+		if name := filepath.Base(args[0]); slices.Contains(args[1:], n.Name) && !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	isLease := func(a ipstate.Address) bool { return a.Prefix.Addr().Is4() && a.Lifetime != nil }
+	switch {
+	case len(names) > 0:
+		return found(warning, remedy, "%s runs on %s: it ends when the NIC is lent, and then nothing renews the lease", strings.Join(names, " and "), n.label())
+	case slices.ContainsFunc(state.Addresses, isLease):
+		return found(warning, remedy, "%s has a lease from a client such as dhclient or dhcpcd, which may not renew it after a loan", n.label())
+	}
+	return nil
 }
 
 // dhcpClients returns the command lines of running DHCP clients.

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/niclend/niclend/adapters/internal/terminal"
+	"github.com/niclend/niclend/ipstate"
 	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
 )
@@ -23,6 +24,8 @@ type listed struct {
 	// State is "free", "protected", "unavailable", "shared" or the phase of its loan.
 	State string           `json:"state"`
 	Loans []netnsmove.Loan `json:"loans,omitempty"`
+	// Outstanding is what the last return left to others and is not back. Only show sets it.
+	Outstanding []ipstate.Item `json:"outstanding,omitempty"`
 }
 
 func (a *app) listCommand() *cobra.Command {

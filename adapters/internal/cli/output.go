@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/niclend/niclend/adapters/internal/terminal"
+	"github.com/niclend/niclend/ipstate"
 	"github.com/niclend/niclend/netnsmove"
 )
 
@@ -131,6 +132,7 @@ func describeLoan(w terminal.Table, loan netnsmove.Loan) {
 	if u := loan.Device.Userspace; u != nil {
 		field(w, "User space", append([]string{"nothing is moved"}, each(u.CharDevices, devicePath)...)...)
 	}
+	field(w, "On return", each(loan.Delegated, ipstate.Item.String)...)
 	field(w, "Warnings", loan.Warnings...)
 	field(w, "Unfinished", loan.Unfinished...)
 }

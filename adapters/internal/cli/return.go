@@ -59,6 +59,7 @@ func (a *app) returnLoans(ctx context.Context, loans []netnsmove.Loan) (returned
 	reports, err := a.lender.ReturnAll(ctx, owners)
 	for _, report := range reports {
 		if report.Err == nil {
+			report.Loan.Delegated = report.Delegated // what was left in the end
 			returned = append(returned, report.Loan)
 		}
 	}
@@ -70,6 +71,9 @@ func (a *app) printReturned(loans []netnsmove.Loan, err error, none string) erro
 	return errors.Join(err, a.print(orEmpty(loans), func(w terminal.Table) {
 		for _, loan := range loans {
 			w.Linef("Returned %s from %s.", nameOf(loan), shortOwner(loan.Owner))
+			for _, item := range loan.Delegated {
+				w.Linef("  %s", item.String())
+			}
 		}
 		if len(loans) == 0 && err == nil {
 			w.Line(none)

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/niclend/niclend/adapters/internal/terminal"
+	"github.com/niclend/niclend/ipstate"
 	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
 )
@@ -28,8 +29,14 @@ func (a *app) showCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if n.Index != 0 && (len(n.Loans) == 0 || n.State == "reserved" || n.State == "shared") {
+				if n.Outstanding, err = a.lender.Outstanding(cmd.Context(), n.Device); err != nil {
+					a.warnf("cannot tell what is not back since the last loan: %v", err)
+				}
+			}
 			return a.print(n, func(w terminal.Table) {
 				describeDevice(w, n)
+				field(w, "Not back yet", each(n.Outstanding, ipstate.Item.String)...)
 				for _, loan := range n.Loans {
 					w.Line()
 					field(w, "Loan", pairs("", loan.ID+",", "", string(loan.Phase), "by", loan.Labels.Manager, "for", loan.Labels.Network))

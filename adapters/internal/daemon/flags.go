@@ -11,6 +11,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/niclend/niclend/adapters/internal/owners"
 	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
 )
@@ -20,6 +21,7 @@ type flags struct {
 	stateDir, sysfs    string
 	nodeIP             string
 	protected          []netip.Addr
+	owners             owners.Options
 	level              slog.Level
 	logFormat          string
 	listen             string
@@ -32,6 +34,7 @@ func (f *flags) register(set *flag.FlagSet) {
 	set.StringVar(&f.sysfs, "sysfs", "/sys", "`directory` where the host's sysfs is mounted")
 	set.StringVar(&f.nodeIP, "node-ip", os.Getenv("NODE_IP"), "the node's `addresses`, whose NICs are never lent; also from $NODE_IP")
 	set.Func("protected-address", "never lend the NICs that have these `addresses`; may be repeated", f.protect)
+	f.owners.Register(set)
 	set.TextVar(&f.level, "log-level", slog.LevelInfo, "least `level` to log: debug, info, warn or error")
 	set.StringVar(&f.logFormat, "log-format", "text", "`format` of the log: text or json")
 	set.StringVar(&f.listen, "listen", "", "serve /metrics, /healthz and /readyz at this `host:port`, as soon as it is free")
@@ -87,9 +90,9 @@ func (f *flags) logger(w io.Writer) *slog.Logger {
 }
 
 func (f *flags) core(log *slog.Logger) netnsmove.Options {
-	return netnsmove.Options{
+	return f.owners.Apply(netnsmove.Options{
 		StateDir: f.stateDir,
 		Host:     nic.Options{SysfsRoot: f.sysfs, ProtectedAddresses: f.protected},
 		Logger:   log,
-	}
+	})
 }

@@ -1,0 +1,75 @@
+package ipstate
+
+import (
+	"slices"
+
+	"github.com/niclend/niclend/internal/rtnl"
+)
+
+// Only a routing daemon knows whether its routes still hold, and it installs them
+// again when a link comes back. So they are captured, but never restored or edited.
+
+// DefaultDaemonProtocols returns the RTPROT_* numbers that Capture takes for a routing
+// daemon's: those of FRR, BIRD, Babel, keepalived, Open/R, GateD, MRT and XORP.
+func DefaultDaemonProtocols() []int {
+	return []int{8, 10, 11, 12, 14, 18, 42, 99, 186, 187, 188, 189, 190, 191, 192, 193, 194, 195, 196, 197, 198}
+}
+
+func (s *State) isDaemons(protocol uint8) bool {
+	return slices.Contains(s.DaemonProtocols, int(protocol))
+}
+
+// Delegated lists the routes, nexthops and rules that Restore leaves to a routing daemon.
+func (s *State) Delegated() []Item {
+	_, delegated := s.withoutDaemons()
+	return delegated
+}
+
+// withoutDaemons returns a copy of the state that lacks what routing daemons own.
+// What needs one of their nexthops cannot be restored without it, and so is theirs too.
+func (s *State) withoutDaemons() (rest *State, delegated []Item) {
+	delegate := func(kind, key string, protocol uint8) {
+		delegated = append(delegated, Item{Kind: kind, Key: key, Owner: rtnl.ProtocolName(protocol)})
+	}
+	rest = new(*s)
+	rest.Nexthops, rest.Rules = nil, nil
+	protocolOf := map[uint32]uint8{} // of the daemons' nexthops
+	for _, n := range s.Nexthops {   // members come before their groups
+		protocol := n.Protocol
+		for _, m := range n.Members {
+			if theirs, ok := protocolOf[m.ID]; ok {
+				protocol = theirs
+			}
+		}
+		if s.isDaemons(protocol) {
+			protocolOf[n.ID] = protocol
+			delegate("nexthop", n.key(), protocol)
+		} else {
+			rest.Nexthops = append(rest.Nexthops, n)
+		}
+	}
+	owner := func(r Route) uint8 {
+		if theirs, ok := protocolOf[r.NexthopID]; ok && !s.isDaemons(r.Protocol) {
+			return theirs
+		}
+		return r.Protocol
+	}
+	if slices.ContainsFunc(s.Routes, func(r Route) bool { return s.isDaemons(owner(r)) }) { // most states need no copy
+		rest.Routes = nil
+		for _, r := range s.Routes {
+			if s.isDaemons(owner(r)) {
+				delegate("route", r.String(), owner(r))
+			} else {
+				rest.Routes = append(rest.Routes, r)
+			}
+		}
+	}
+	for _, r := range s.Rules {
+		if s.isDaemons(r.Protocol) {
+			delegate("rule", r.String(), r.Protocol)
+		} else {
+			rest.Rules = append(rest.Rules, r)
+		}
+	}
+	return rest, delegated
+}

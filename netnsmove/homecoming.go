@@ -1,0 +1,112 @@
+package netnsmove
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/niclend/niclend/internal/rtnl"
+	"github.com/niclend/niclend/ipstate"
+)
+
+// bringHome fetches a link from wherever it is, and restores it.
+func bringHome(ctx context.Context, b *returning, at *location) error {
+	host, r := b.tx.host, b.record
+	var only []ipstate.Item
+	if b.resume != nil && at.netns == host && at.link.Index == b.resume.Index {
+		only = b.resume.Left
+	}
+	b.resume = nil
+	if r.state.DaemonProtocols == nil { // an earlier release made the loan
+		r.state.DaemonProtocols = b.tx.lender.daemons
+	}
+	want := *r.state
+	if r.Link.Tag != "" {
+		want.Link.AltNames = append(slices.Clone(want.Link.AltNames), r.Link.Tag)
+	}
+	link, nameLost, err := fetch(b.tx, r, at, want.Link)
+	if err != nil {
+		return err
+	}
+	isFirst := only == nil && b.turn == nil
+	if isFirst {
+		if err := deletePodChildren(b, link.Index, at); err != nil {
+			return err
+		}
+	}
+	// The VF settings confine the pod, so they stay until the link has left it. They go
+	// back before the link's own, since a VF refuses a MAC while its PF dictates another.
+	vfErr := b.resetVF(ctx)
+	if isFirst && r.Manager != nil {
+		return errors.Join(vfErr, beginManagerTurn(b, link, want))
+	}
+	if err := restoreLink(b, link, &want, only, nameLost); err != nil || len(b.resume.Left) > 0 {
+		return errors.Join(vfErr, err)
+	}
+	return errors.Join(vfErr, finishLink(host, r, link.Index))
+}
+
+// beginManagerTurn restores the link's own settings, and leaves the rest for after the turn.
+func beginManagerTurn(b *returning, link rtnl.Link, want ipstate.State) error {
+	report, err := b.tx.host.state.RestoreItems(link.Name, settingsOf(want), nil)
+	if err != nil {
+		return err
+	}
+	b.add(ipstate.Report{Restored: report.Restored})
+	b.turn = &managerTurn{index: link.Index, hasSettings: len(report.Left) == 0, reminded: time.Now()}
+	return nil
+}
+
+// restoreLink makes one attempt, and sets the resume point.
+func restoreLink(b *returning, link rtnl.Link, want *ipstate.State, only []ipstate.Item, nameLost bool) error {
+	var delegated []ipstate.Item
+	if b.turn != nil {
+		want, delegated = b.turn.remainder(b.record.Manager, want)
+	}
+	report, err := b.tx.host.state.RestoreItems(link.Name, want, only)
+	if err != nil {
+		return err
+	}
+	if nameLost {
+		key := "name " + want.Link.Name
+		report.Left = slices.DeleteFunc(report.Left, func(item ipstate.Item) bool { return item.Kind == "link" && item.Key == key })
+		b.skip("link", key, "another NIC has taken it, so this one is now "+link.Name)
+	}
+	b.add(report)
+	b.report.Delegated = append(report.Delegated, delegated...)
+	b.resume = &resumePoint{Index: link.Index, Left: append([]ipstate.Item{}, report.Left...)}
+	if only == nil {
+		noteHandover(b)
+	}
+	return nil
+}
+
+// noteHandover tells the next loan what to wait for. The NIC is home, so failing to is no error.
+func noteHandover(b *returning) {
+	r := b.record
+	if b.turn != nil && !b.turn.progress.Done {
+		b.skip("manager", r.Manager.Manager, b.turn.complaint())
+	}
+	if err := b.tx.lender.writeHandover(r.ID, newHandover(r, b.turn)); err != nil {
+		b.tx.lender.log.Warn("the next loan will not know what to wait for", "nic", r.ID, "error", err)
+	}
+}
+
+// finishLink announces a link that is whole again, and takes its tag off.
+func finishLink(host *netns, r *record, index int) error {
+	link, err := host.conn.LinkByIndex(index)
+	if err != nil {
+		return err
+	}
+	// Announcing borrows two sysctls, which only a full state could mend after a crash.
+	if len(r.state.Addresses) > 0 && len(r.state.Sysctls) > 0 {
+		if err := host.state.Announce(link.Name); err != nil {
+			return err
+		}
+	}
+	if r.Link.Tag == "" {
+		return nil
+	}
+	return host.conn.DeleteAltName(index, r.Link.Tag)
+}
