@@ -11,7 +11,7 @@ import (
 	"github.com/niclend/niclend/internal/rtnl"
 )
 
-// exit is one path of a default route in the main table.
+// exit is one path of a route.
 type exit struct {
 	link   int
 	metric uint32
@@ -100,12 +100,17 @@ func (h *host) dumpExits(family uint8) ([]exit, error) {
 // chosenExits6 looks up an address in unassigned space. It returns nothing if
 // some other route than a default one matches.
 func (h *host) chosenExits6() ([]exit, error) {
-	request := append(rtnl.Attrs{unix.AF_INET6, 128, 0, 0, 0, 0, 0, 0}, rtnl.Words(unix.RTM_F_FIB_MATCH)...)
-	m, err := h.conn.Get(unix.RTM_GETROUTE, request.PutAddr(unix.RTA_DST, netip.AddrFrom16([16]byte{0xa0})))
+	m, err := h.matchingRoute(netip.AddrFrom16([16]byte{0xa0}))
 	if err != nil || !isDefault(m) {
 		return nil, err
 	}
 	return h.exitsOf(m)
+}
+
+// matchingRoute returns the route that the kernel chooses for an address.
+func (h *host) matchingRoute(addr netip.Addr) ([]byte, error) {
+	request := append(rtnl.Attrs{rtnl.Family(addr), uint8(addr.BitLen()), 0, 0, 0, 0, 0, 0}, rtnl.Words(unix.RTM_F_FIB_MATCH)...)
+	return h.conn.Get(unix.RTM_GETROUTE, request.PutAddr(unix.RTA_DST, addr))
 }
 
 func (h *host) exitsOf(routes ...rtnl.Route) (exits []exit, err error) {

@@ -30,6 +30,7 @@ type host struct {
 	addresses    map[int][]netip.Prefix
 	allAddresses bool
 	defaults     defaultRoutes
+	policy       policy
 }
 
 func survey(ctx context.Context, ns *namespace.Handle, opts Options) (*host, error) {

@@ -48,15 +48,22 @@ func List(ctx context.Context, opts Options) ([]Device, error) {
 		return nil, err
 	}
 	defer ns.Close()
-	return list(ctx, ns, opts)
+	devices, _, err := list(ctx, ns, opts)
+	return devices, err
 }
 
-func list(ctx context.Context, ns *namespace.Handle, opts Options) ([]Device, error) {
+// list also returns the policy routing that it had to read.
+func list(ctx context.Context, ns *namespace.Handle, opts Options) ([]Device, policy, error) {
 	h, err := survey(ctx, ns, opts)
 	if err != nil {
-		return nil, err
+		return nil, policy{}, err
 	}
 	defer h.close()
+	devices, err := h.devices(ctx)
+	return devices, h.policy, err
+}
+
+func (h *host) devices(ctx context.Context) ([]Device, error) {
 	if err := h.loadAddresses(0); err != nil {
 		return nil, err
 	}

@@ -25,6 +25,9 @@ func (h *host) protection(d *Device) (string, error) {
 				return fmt.Sprintf("it carries %s, which has the protected address %v", holder.Name, addr), nil
 			}
 		}
+		if why, err := h.servesOthers(load); why != "" || err != nil {
+			return why, err
+		}
 		if master := h.masterOf(l); master != nil {
 			return "it is a member of " + kindAndName(master), nil
 		}

@@ -24,10 +24,10 @@ const (
 )
 
 // Watch calls report with what List returns, at once and then whenever that
-// changes: links, carrier, addresses, default routes, hot-plug and drivers. It
-// waits for kernel events and does not poll. A burst of changes makes one call,
-// as do all changes while report runs. report runs on the calling goroutine and
-// owns its argument.
+// changes: links, carrier, addresses, default routes, policy routing, hot-plug and
+// drivers. It waits for kernel events and does not poll. A burst of changes makes
+// one call, as do all changes while report runs. report runs on the calling
+// goroutine and owns its argument.
 //
 // Watch keeps the namespace alive. It returns the context's error when that is
 // done, or earlier if the kernel cannot be read.
@@ -49,7 +49,7 @@ func Watch(ctx context.Context, opts Options, report func([]Device)) error {
 
 	var last []Device
 	for {
-		devices, err := list(ctx, ns, opts)
+		devices, routing, err := list(ctx, ns, opts)
 		interrupted := errors.Is(err, rtnl.ErrInterrupted)
 		if err != nil && !interrupted {
 			return err
@@ -58,7 +58,11 @@ func Watch(ctx context.Context, opts Options, report func([]Device)) error {
 			last = devices
 			report(cloneDevices(devices))
 		}
-		if err := ev.awaitBurst(ctx, interrupted); err != nil {
+		missed, err := ev.follow(routing)
+		if err != nil {
+			return err
+		}
+		if err := ev.awaitBurst(ctx, interrupted || missed); err != nil {
 			return err
 		}
 	}
@@ -70,29 +74,26 @@ type events struct {
 	fds  []unix.PollFd // links, routes, uevents, cancellation
 	buf  []byte
 	stop func()
+	// policy is what the last look read. While it depends on routes, their socket has no filter.
+	policy policy
 }
 
-const ueventSocket, cancelEvent = 2, 3
+const routeSocket, ueventSocket, cancelEvent = 1, 2, 3
 
 func subscribe(ctx context.Context, ns *namespace.Handle) (*events, error) {
 	ev := &events{buf: make([]byte, 8<<10), stop: func() {}}
-	// Let only default routes through, so that a routing daemon does not wake us.
-	onlyDefault := []unix.SockFilter{
-		{Code: unix.BPF_LD | unix.BPF_B | unix.BPF_ABS, K: unix.NLMSG_HDRLEN + 1}, // rtm_dst_len
-		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, Jf: 1},
-		{Code: unix.BPF_RET | unix.BPF_K, K: ^uint32(0)},
-		{Code: unix.BPF_RET | unix.BPF_K},
-	}
 	const nexthops, kernelUevents = 1 << (unix.RTNLGRP_NEXTHOP - 1), 1
+	const rules = unix.RTMGRP_IPV4_RULE | 1<<(unix.RTNLGRP_IPV6_RULE-1)
 	err := errors.Join(
-		ev.listen(ns, unix.NETLINK_ROUTE, unix.RTMGRP_LINK|unix.RTMGRP_IPV4_IFADDR|unix.RTMGRP_IPV6_IFADDR|nexthops, nil),
-		ev.listen(ns, unix.NETLINK_ROUTE, unix.RTMGRP_IPV4_ROUTE|unix.RTMGRP_IPV6_ROUTE, onlyDefault),
-		ev.listen(ns, unix.NETLINK_KOBJECT_UEVENT, kernelUevents, nil),
+		ev.listen(ns, unix.NETLINK_ROUTE, unix.RTMGRP_LINK|unix.RTMGRP_IPV4_IFADDR|unix.RTMGRP_IPV6_IFADDR|nexthops|rules),
+		ev.listen(ns, unix.NETLINK_ROUTE, unix.RTMGRP_IPV4_ROUTE|unix.RTMGRP_IPV6_ROUTE),
+		ev.listen(ns, unix.NETLINK_KOBJECT_UEVENT, kernelUevents),
 	)
 	if err != nil {
 		ev.close()
 		return nil, err
 	}
+	ev.filterRoutes()
 	fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
 	if err != nil {
 		ev.close()
@@ -112,17 +113,44 @@ func subscribe(ctx context.Context, ns *namespace.Handle) (*events, error) {
 	return ev, nil
 }
 
-func (ev *events) listen(ns *namespace.Handle, protocol int, groups uint32, filter []unix.SockFilter) error {
+func (ev *events) listen(ns *namespace.Handle, protocol int, groups uint32) error {
 	fd, err := ns.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_NONBLOCK, protocol)
 	if err != nil {
 		return err
 	}
 	ev.fds = append(ev.fds, unix.PollFd{Fd: int32(fd), Events: unix.POLLIN})
-	if filter != nil {
-		// The filter only saves work, so a kernel may refuse it.
-		_ = unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]})
-	}
 	return os.NewSyscallError("bind", unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: groups}))
+}
+
+// filterRoutes lets only default routes through, so that a routing daemon does not wake us.
+func (ev *events) filterRoutes() {
+	filter := []unix.SockFilter{
+		{Code: unix.BPF_LD | unix.BPF_B | unix.BPF_ABS, K: unix.NLMSG_HDRLEN + 1}, // rtm_dst_len
+		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, Jf: 1},
+		{Code: unix.BPF_RET | unix.BPF_K, K: ^uint32(0)},
+		{Code: unix.BPF_RET | unix.BPF_K},
+	}
+	// The filter only saves work, so a kernel may refuse it.
+	_ = unix.SetsockoptSockFprog(int(ev.fds[routeSocket].Fd), unix.SOL_SOCKET, unix.SO_ATTACH_FILTER,
+		&unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]})
+}
+
+// follow listens for the routes that p depends on. It reports whether the filter
+// may have dropped one of them since p was read.
+func (ev *events) follow(p policy) (missed bool, _ error) {
+	before, now := ev.policy.dependsOnRoutes(), p.dependsOnRoutes()
+	ev.policy = p
+	switch {
+	case before && !now:
+		ev.filterRoutes()
+	case now && !before:
+		err := unix.SetsockoptInt(int(ev.fds[routeSocket].Fd), unix.SOL_SOCKET, unix.SO_DETACH_FILTER, 0)
+		if err != nil && !errors.Is(err, unix.ENOENT) {
+			return false, os.NewSyscallError("setsockopt", err)
+		}
+		return true, nil
+	}
+	return false, nil
 }
 
 func (ev *events) close() {
@@ -168,7 +196,7 @@ func (ev *events) drain() (matters bool, err error) {
 			n, err := unix.Read(int(p.Fd), ev.buf)
 			switch {
 			case err == nil:
-				matters = matters || i != ueventSocket || ueventMatters(ev.buf[:n])
+				matters = matters || ev.matters(i, ev.buf[:n])
 			case errors.Is(err, unix.ENOBUFS):
 				matters = true
 			case errors.Is(err, unix.EAGAIN):
@@ -179,6 +207,17 @@ func (ev *events) drain() (matters bool, err error) {
 		}
 	}
 	return matters, nil
+}
+
+func (ev *events) matters(socket int, event []byte) bool {
+	switch socket {
+	case ueventSocket:
+		return ueventMatters(event)
+	case routeSocket:
+		m := event[min(unix.NLMSG_HDRLEN, len(event)):]
+		return !rtnl.IsIPRoute(m) || rtnl.Route(m).Dst().Bits() == 0 || ev.policy.dependsOn(m)
+	}
+	return true
 }
 
 func ueventMatters(event []byte) bool {
