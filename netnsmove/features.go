@@ -3,6 +3,7 @@ package netnsmove
 import (
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 
@@ -11,33 +12,46 @@ import (
 	"github.com/niclend/niclend/ipstate"
 )
 
-// featureGroup returns the kernel's names for one of ethtool's own, or nil.
-func featureGroup(name string) []string {
+// featurePattern returns the pattern by which the ethtool program finds the kernel's
+// names for one of its own, or "".
+func featurePattern(name string) string {
 	switch name {
 	case "rx", "rx-checksumming":
-		return []string{"rx-checksum"}
+		return "rx-checksum"
 	case "tx", "tx-checksumming":
-		return []string{"tx-checksum-ipv4", "tx-checksum-ip-generic", "tx-checksum-ipv6", "tx-checksum-fcoe-crc", "tx-checksum-sctp"}
+		return "tx-checksum-*"
 	case "sg", "scatter-gather":
-		return []string{"tx-scatter-gather", "tx-scatter-gather-fraglist"}
+		return "tx-scatter-gather*"
 	case "tso", "tcp-segmentation-offload":
-		return []string{"tx-tcp-segmentation", "tx-tcp-ecn-segmentation", "tx-tcp-mangleid-segmentation", "tx-tcp6-segmentation"}
+		return "tx-tcp*-segmentation"
 	case "gso", "generic-segmentation-offload":
-		return []string{"tx-generic-segmentation"}
+		return "tx-generic-segmentation"
 	case "gro", "generic-receive-offload":
-		return []string{"rx-gro"}
+		return "rx-gro"
 	case "lro", "large-receive-offload":
-		return []string{"rx-lro"}
+		return "rx-lro"
 	case "rxvlan", "rx-vlan-offload":
-		return []string{"rx-vlan-hw-parse"}
+		return "rx-vlan-hw-parse"
 	case "txvlan", "tx-vlan-offload":
-		return []string{"tx-vlan-hw-insert"}
+		return "tx-vlan-hw-insert"
 	case "ntuple", "ntuple-filters":
-		return []string{"rx-ntuple-filter"}
+		return "rx-ntuple-filter"
 	case "rxhash", "receive-hashing":
-		return []string{"rx-hashing"}
+		return "rx-hashing"
 	}
-	return nil
+	return ""
+}
+
+// featureMembers returns the listed features that a name stands for. Kernels add to the groups.
+func featureMembers(name string, listed []string) []string {
+	pattern := featurePattern(name)
+	if pattern == "" {
+		return []string{name}
+	}
+	return slices.DeleteFunc(slices.Clone(listed), func(feature string) bool {
+		matches, _ := path.Match(pattern, feature) // the patterns are well formed
+		return !matches
+	})
 }
 
 // resolveEthtool turns the names in a Config into those that a link can change.
@@ -58,13 +72,11 @@ func resolveEthtool(ns *netns, index int, asked ipstate.Ethtool) (ipstate.Ethtoo
 	if err != nil {
 		return asked, fmt.Errorf("read private flags: %w", err)
 	}
+	listed := slices.AppendSeq(slices.Collect(maps.Keys(changeable)), maps.Keys(fixed))
 	var c checker
 	features := map[string]bool{}
 	for _, name := range slices.Sorted(maps.Keys(asked.Features)) {
-		on, members := asked.Features[name], featureGroup(name)
-		if members == nil {
-			members = []string{name}
-		}
+		on, members := asked.Features[name], featureMembers(name, listed)
 		known, possible := false, false
 		for _, member := range members {
 			_, canChange := changeable[member]
