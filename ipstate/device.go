@@ -21,6 +21,8 @@ type device struct {
 	routes *routeTable
 	// wasDown says that the link was down when a whole restore began, and so had no routes.
 	wasDown bool
+	// comingMAC is an address that the link was given and may take a while to show.
+	comingMAC string
 }
 
 // openDevice opens the link with the given name or altname. With a state, links

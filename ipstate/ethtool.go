@@ -18,6 +18,18 @@ type Ethtool struct {
 	Settings map[string]uint32 `json:"settings,omitempty"`
 }
 
+// ethtoolConn is an *ethtool.Conn, or in tests a fake of a driver that no emulator has.
+type ethtoolConn interface {
+	Driver(link string) (string, error)
+	Features(index int) (requested, fixed map[string]bool, _ error)
+	SetFeatures(index int, features map[string]bool) error
+	PrivateFlags(index int) (map[string]bool, error)
+	SetPrivateFlags(index int, flags map[string]bool) error
+	Settings(index int) (map[string]uint32, error)
+	SetSettings(index int, values map[string]uint32) error
+	Close()
+}
+
 type ethtoolPart struct{}
 
 // capture notes what it cannot read and goes on, as some drivers refuse to answer
@@ -30,6 +42,9 @@ func (ethtoolPart) capture(d *device, into *State) error {
 		e.Features, _, errs[0] = conn.Features(d.link.Index)
 		e.PrivateFlags, errs[1] = conn.PrivateFlags(d.link.Index)
 		e.Settings, errs[2] = conn.Settings(d.link.Index)
+		if err := dropUnsureAutoneg(d, conn, into); err != nil {
+			return err
+		}
 		err = errors.Join(errs[:]...)
 	} else if !errors.Is(err, errors.ErrUnsupported) {
 		return err
@@ -53,11 +68,12 @@ func (ethtoolPart) compare(d *device, state *State) ([]fix, error) {
 		requested, _, err := conn.Features(index)
 		return requested, err
 	}
+	settings, err := compareSettings(d, conn, state)
 	return slices.Concat(
 		ethtoolFix("private flags", d.link.Index, want.PrivateFlags, conn.PrivateFlags, conn.SetPrivateFlags),
-		ethtoolFix("settings", d.link.Index, want.Settings, conn.Settings, conn.SetSettings),
+		settings,
 		ethtoolFix("features", d.link.Index, want.Features, features, conn.SetFeatures),
-	), nil
+	), err
 }
 
 func (ethtoolPart) describe(s *State, to description) {

@@ -190,6 +190,9 @@ func (linkPart) describe(s *State, to description) {
 // its PF dictates one, and takes that one over only when it is reset.
 func setMAC(d *device, mac string) error {
 	refusal := d.set(rtnl.Attrs{}.Put(unix.IFLA_ADDRESS, parseMAC(mac)))
+	if macMayFollow(refusal) {
+		d.comingMAC = mac
+	}
 	if !errors.Is(refusal, unix.EADDRNOTAVAIL) {
 		return refusal
 	}
@@ -197,6 +200,14 @@ func setMAC(d *device, mac string) error {
 		return errors.Join(refusal, err)
 	}
 	return nil
+}
+
+// macMayFollow knows the answers of a VF whose PF has just changed its address. An Intel
+// VF learns of that in a reset, which can take about 2 s. Until then it is busy, times
+// out, refuses, or accepts an address without showing it.
+func macMayFollow(answer error) bool {
+	return slices.ContainsFunc([]error{nil, unix.EBUSY, unix.EAGAIN, unix.EACCES, unix.EPERM, unix.EADDRNOTAVAIL},
+		func(known error) bool { return errors.Is(answer, known) })
 }
 
 func setXDP(d *device, program uint32) error {

@@ -17,7 +17,7 @@ import (
 type Namespace struct {
 	handle  *namespace.Handle
 	conn    *rtnl.Conn
-	ethtool *ethtool.Conn // opened at first use
+	ethtool ethtoolConn // opened at first use
 }
 
 // Open opens the network namespace at path, or the caller's if path is empty.
@@ -43,11 +43,15 @@ func (n *Namespace) Close() {
 	n.handle.Close()
 }
 
-func (n *Namespace) dialEthtool() (_ *ethtool.Conn, err error) {
+func (n *Namespace) dialEthtool() (ethtoolConn, error) {
 	if n.ethtool == nil {
-		n.ethtool, err = ethtool.Dial(n.handle)
+		conn, err := ethtool.Dial(n.handle)
+		if err != nil {
+			return nil, err
+		}
+		n.ethtool = conn
 	}
-	return n.ethtool, err
+	return n.ethtool, nil
 }
 
 // dump is rtnl.Dump for tables that a kernel may be built without.

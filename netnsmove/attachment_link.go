@@ -159,6 +159,9 @@ func bringHome(ctx context.Context, b *returning, at *location) error {
 	if r.Link.Tag != "" {
 		want.Link.AltNames = append(slices.Clone(want.Link.AltNames), r.Link.Tag)
 	}
+	if at.netns != host {
+		restoreAutonegEarly(r, at)
+	}
 	link, nameLost, err := fetch(b.tx, r, at, want.Link)
 	if err != nil {
 		return err

@@ -100,6 +100,17 @@ func resolveEthtool(ns *netns, index int, asked ipstate.Ethtool) (ipstate.Ethtoo
 	return ipstate.Ethtool{Features: features, PrivateFlags: asked.PrivateFlags}, c.err()
 }
 
+// restoreAutonegEarly turns autonegotiation back on while the link is still in the pod.
+// Some drivers show that it is off only with carrier, which the move takes away.
+func restoreAutonegEarly(r *record, at *location) {
+	if !ethtool.ReportsCompletion(r.Device.Driver) || r.state.Ethtool.Settings["link.autoneg"] != 1 || !at.link.Carrier() {
+		return
+	}
+	want := &ipstate.State{Link: ipstate.Link{Name: at.link.Name}, Ethtool: ipstate.Ethtool{Settings: map[string]uint32{"link.autoneg": 1}}}
+	// A failure must not keep the NIC away. The restore on the host tries again, or reports that it could not check.
+	_, _ = at.netns.state.RestoreItems(at.link.Name, want, []ipstate.Item{{Kind: "ethtool", Key: "settings link.autoneg=1"}})
+}
+
 func didYouMean[V any](word string, known map[string]V) string {
 	if near := jsonconf.Suggest(word, slices.Sorted(maps.Keys(known))); near != "" {
 		return fmt.Sprintf("; did you mean %q?", near)

@@ -27,6 +27,7 @@ type lending struct {
 	begun     bool // its record is written, so it has to be undone
 	applied   time.Time
 	announced time.Time
+	lateMAC   *lateMAC // set while a VF has yet to show its address
 }
 
 func newLending(t *transaction, c *claim, before *lending) *lending {
@@ -125,7 +126,7 @@ func (l *lending) setUpPod(index int, name string) error {
 	if tag := l.record.Link.Tag; tag != "" && !slices.Contains(want.AltNames, tag) {
 		want.AltNames = append(want.AltNames, tag)
 	}
-	if err := l.podPlan.Apply(l.claim.pod.state, name); err != nil {
+	if err := l.applyPodPlan(index, name); err != nil {
 		return fmt.Errorf("set up %s in the pod: %w", want.Name, err)
 	}
 	l.describePod()
@@ -133,12 +134,15 @@ func (l *lending) setUpPod(index int, name string) error {
 	return nil
 }
 
-// await waits for carrier if the Config says so, announces the addresses, and then
+// await waits for a VF's MAC, and for carrier if the Config says so, announces the addresses, and then
 // gives the kernel a moment to make their GIDs.
 func (l *lending) await(ctx context.Context) (done bool, err error) {
 	c, r := l.claim, l.record
 	if !c.reserves() && r.hasLink() {
 		if l.announced.IsZero() {
+			if done, err = l.lateMAC.await(ctx, time.Now()); !done {
+				return false, err
+			}
 			if done, err = l.awaitCarrier(ctx); !done {
 				return false, err
 			}

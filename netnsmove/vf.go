@@ -8,6 +8,7 @@ import (
 	"math"
 	"net"
 	"slices"
+	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -161,6 +162,72 @@ func setVF(ctx context.Context, host *netns, d nic.Device, want *vfSettings) (re
 		return nil
 	})
 	return refused, err
+}
+
+// applyPodPlan sets up the link in the pod. A change through the PF resets a VF, which
+// may take no MAC until that is over. The rest is then set up now, as the pod's next
+// NIC is planned from it, and the MAC is left to await.
+func (l *lending) applyPodPlan(index int, name string) error {
+	pod, want := l.claim.pod, &l.podPlan.State.Link
+	if mac := want.MAC; l.claim.settings.vf != nil && mac != "" {
+		only := []ipstate.Item{{Kind: "link", Key: "MAC " + mac}}
+		report, err := pod.state.RestoreItems(name, &ipstate.State{Link: ipstate.Link{Name: name, MAC: mac}}, only)
+		if err != nil {
+			return err
+		}
+		if len(report.Left) > 0 && report.Waiting {
+			now := time.Now()
+			l.lateMAC = &lateMAC{links: pod.conn, index: index, mac: mac, began: now, tried: now, refusal: report.Left[0].Cause}
+			want.MAC = ""
+			defer func() { want.MAC = mac }()
+		}
+	}
+	return l.podPlan.Apply(pod.state, name)
+}
+
+// An Intel VF takes about 2 s to show an address that was set through its PF. It is
+// asked again only now and then, since each request can block in the driver.
+const (
+	macWait  = 5 * time.Second
+	macRetry = 500 * time.Millisecond
+)
+
+// lateMAC is an address that a VF in a pod has yet to show.
+type lateMAC struct {
+	links interface {
+		LinkByIndex(index int) (rtnl.Link, error)
+		SetLink(index int, attrs rtnl.Attrs) error
+	}
+	index        int
+	mac          string
+	began, tried time.Time
+	refusal      string // the driver's last
+}
+
+// await reports whether the VF shows the address. A nil lateMAC has nothing to wait for.
+func (m *lateMAC) await(ctx context.Context, now time.Time) (done bool, _ error) {
+	if m == nil {
+		return true, nil
+	}
+	link, err := m.links.LinkByIndex(m.index)
+	switch {
+	case err != nil:
+		return false, err
+	case link.MAC.String() == m.mac:
+		return true, nil
+	case now.Sub(m.began) > macWait:
+		return false, fmt.Errorf("the VF does not show MAC %s after %s: %s", m.mac, macWait, m.refusal)
+	case now.Sub(m.tried) >= macRetry:
+		mac, err := net.ParseMAC(m.mac)
+		if err != nil {
+			return false, err
+		}
+		m.tried = now
+		if err := m.links.SetLink(m.index, rtnl.Attrs{}.Put(unix.IFLA_ADDRESS, mac)); err != nil {
+			m.refusal = err.Error()
+		}
+	}
+	return false, ctx.Err()
 }
 
 func differs[T comparable](want, have *T) bool { return want != nil && *want != *have }

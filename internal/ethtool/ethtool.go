@@ -18,12 +18,13 @@ import (
 
 // Conn talks to the links of one namespace. It is not safe for concurrent use.
 type Conn struct {
+	ns     *namespace.Handle
 	nl     *rtnl.Conn
 	family uint16
 }
 
-// Dial opens a Conn. The error matches errors.ErrUnsupported if the kernel has
-// no ethtool netlink.
+// Dial opens a Conn in ns, which must stay open as long as the Conn does. The error
+// matches errors.ErrUnsupported if the kernel has no ethtool netlink.
 func Dial(ns *namespace.Handle) (*Conn, error) {
 	nl, err := rtnl.Dial(ns, unix.NETLINK_GENERIC)
 	if err != nil {
@@ -37,11 +38,28 @@ func Dial(ns *namespace.Handle) (*Conn, error) {
 		nl.Close()
 		return nil, fmt.Errorf("ethtool netlink: %w", err)
 	}
-	return &Conn{nl: nl, family: rtnl.U16(payload(reply).Get(unix.CTRL_ATTR_FAMILY_ID))}, nil
+	return &Conn{ns: ns, nl: nl, family: rtnl.U16(payload(reply).Get(unix.CTRL_ATTR_FAMILY_ID))}, nil
 }
 
 // Close releases the socket.
 func (c *Conn) Close() { c.nl.Close() }
+
+// Driver returns the name of a link's driver, or "" if it gives none. Netlink has no message for that.
+func (c *Conn) Driver(link string) (string, error) {
+	fd, err := c.ns.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)
+	if err != nil {
+		return "", err
+	}
+	defer unix.Close(fd)
+	info, err := unix.IoctlGetEthtoolDrvinfo(fd, link)
+	switch {
+	case errors.Is(err, unix.EOPNOTSUPP):
+		return "", nil
+	case err != nil:
+		return "", fmt.Errorf("driver: %w", err)
+	}
+	return rtnl.String(info.Driver[:]), nil
+}
 
 func header(command uint8) rtnl.Attrs { return rtnl.Attrs{command, unix.ETHTOOL_GENL_VERSION, 0, 0} }
 

@@ -57,6 +57,16 @@ func TestSettingsThatADriverLacks(t *testing.T) {
 	}
 }
 
+func TestDriver(t *testing.T) {
+	conn, _ := newVeth(t)
+	if driver, err := conn.Driver("nic0"); driver != "veth" || err != nil {
+		t.Errorf("got %q, %v", driver, err)
+	}
+	if _, err := conn.Driver("absent"); !errors.Is(err, unix.ENODEV) {
+		t.Errorf("an absent link: %v", err)
+	}
+}
+
 // This is why the package exists. If it fails, the library has been mended.
 func TestLibraryLosesAnswers(t *testing.T) {
 	out, err := netlab.NewNS(t).Command(netlab.Build(t, "./testdata/safchain")).Output()

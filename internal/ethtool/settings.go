@@ -81,6 +81,10 @@ func (c *Conn) Settings(index int) (map[string]uint32, error) {
 	return values, errors.Join(errs...)
 }
 
+// ReportsCompletion reports whether a driver's "link.autoneg" and "pause.autoneg" say
+// that autonegotiation has completed, rather than that it is set.
+func ReportsCompletion(driver string) bool { return driver == "ice" || driver == "i40e" }
+
 // SetSettings writes the given keys of Settings and leaves the others.
 func (c *Conn) SetSettings(index int, values map[string]uint32) error {
 	var errs []error

@@ -1,0 +1,158 @@
+package ipstate
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/niclend/niclend/internal/testutil/netlab"
+)
+
+// fakeIntelPF gives a veth the settings of an i40e, as its source has them:
+// autonegotiation reads as on only if it is set and the link has carrier.
+type fakeIntelPF struct {
+	ethtoolConn
+	ns        *Namespace
+	driver    string
+	driverErr error
+	autoneg   uint32
+	written   map[string]uint32
+}
+
+func (f *fakeIntelPF) Driver(string) (string, error) { return f.driver, f.driverErr }
+
+func (f *fakeIntelPF) Settings(index int) (map[string]uint32, error) {
+	link, err := f.ns.conn.LinkByIndex(index)
+	if f.autoneg == 1 && link.Carrier() {
+		return map[string]uint32{"link.autoneg": 1, "pause.autoneg": 1}, err
+	}
+	return map[string]uint32{"link.autoneg": 0, "pause.autoneg": 0, "pause.rx": 0, "pause.tx": 0}, err
+}
+
+func (f *fakeIntelPF) SetSettings(_ int, values map[string]uint32) error {
+	maps.Copy(f.written, values)
+	if on, ok := values["link.autoneg"]; ok {
+		f.autoneg = on
+	}
+	return nil
+}
+
+func succeed(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func rigWithNIC(t *testing.T) (*netlab.Rig, *Namespace) {
+	rig := netlab.NewRig(t)
+	rig.NIC("nic0", "", "")
+	ns, err := Open(rig.Host.Path)
+	succeed(t, err)
+	t.Cleanup(ns.Close)
+	return rig, ns
+}
+
+func fakePF(t *testing.T, ns *Namespace, driver string) *fakeIntelPF {
+	conn, err := ns.dialEthtool()
+	succeed(t, err)
+	fake := &fakeIntelPF{ethtoolConn: conn, ns: ns, driver: driver, autoneg: 1, written: map[string]uint32{}}
+	ns.ethtool = fake
+	return fake
+}
+
+func TestAutonegOnAFakeIntelPF(t *testing.T) {
+	for _, c := range []struct {
+		name, driver          string
+		before, after         string // the far end of the cable
+		offBefore, offInPod   bool
+		firstRelease, written bool
+		uncaptured, skipped   int
+	}{
+		{name: "no carrier at the return", driver: "ice", before: "up", after: "down", skipped: 2},
+		{name: "no carrier at capture", driver: "i40e", before: "down", after: "up", uncaptured: 2},
+		{name: "no carrier at all", driver: "i40e", before: "down", after: "down", uncaptured: 2},
+		{name: "a record of the first release", driver: "i40e", before: "down", after: "up", firstRelease: true},
+		{name: "the pod turned it off", driver: "ice", before: "up", after: "up", offInPod: true, written: true},
+		{name: "the pod turned it on", driver: "ice", before: "up", after: "up", offBefore: true, written: true},
+		{name: "another driver", driver: "e1000e", before: "up", after: "down", offInPod: true, written: true},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			rig, ns := rigWithNIC(t)
+			fake := fakePF(t, ns, c.driver)
+			if c.offBefore {
+				fake.autoneg = 0
+			}
+			if c.firstRelease { // it believed every driver
+				fake.driver = ""
+			}
+			original := fake.autoneg
+			rig.Switch.IP(t, "link set sw-nic0 "+c.before)
+			state, err := ns.Capture("nic0")
+			succeed(t, err)
+			if len(state.Uncaptured) != c.uncaptured {
+				t.Errorf("uncaptured: %q", state.Uncaptured)
+			}
+
+			fake.driver, fake.autoneg = c.driver, 1
+			if c.offInPod {
+				fake.autoneg = 0
+			}
+			rig.Host.IP(t, "link set nic0 down")
+			rig.Switch.IP(t, "link set sw-nic0 "+c.after)
+			report, err := ns.RestoreItems("nic0", &State{Link: state.Link, Ethtool: state.Ethtool}, nil)
+			succeed(t, err)
+			if len(fake.written) > 0 != c.written || fake.autoneg != original {
+				t.Errorf("wrote %v, and autonegotiation is %d", fake.written, fake.autoneg)
+			}
+			// The fake does not read back as another driver would.
+			if c.driver != "e1000e" && len(report.Left) > 0 || len(report.Skipped) != c.skipped {
+				t.Errorf("left %v, skipped %v", report.Left, report.Skipped)
+			}
+		})
+	}
+}
+
+// netnsmove asks for this one item before it takes a link out of a pod.
+func TestAutonegAloneOnAFakeIntelPF(t *testing.T) {
+	_, ns := rigWithNIC(t)
+	fake := fakePF(t, ns, "i40e")
+	fake.autoneg = 0
+	want := &State{Link: Link{Name: "nic0"}, Ethtool: Ethtool{Settings: map[string]uint32{"link.autoneg": 1}}}
+	only := []Item{{Kind: "ethtool", Key: "settings link.autoneg=1"}}
+	report, err := ns.RestoreItems("nic0", want, only)
+	succeed(t, err)
+	if fake.autoneg != 1 || !slices.Equal(report.Restored, only) {
+		t.Errorf("autonegotiation is %d after %+v", fake.autoneg, report)
+	}
+}
+
+func TestUnreadableDriverIsNotTakenForAnother(t *testing.T) {
+	rig, ns := rigWithNIC(t)
+	fake := fakePF(t, ns, "")
+	state, err := ns.Capture("nic0")
+	succeed(t, err)
+	fake.driverErr = unix.EMFILE
+	rig.Switch.IP(t, "link set sw-nic0 down")
+	if _, err := ns.RestoreItems("nic0", state, nil); !errors.Is(err, unix.EMFILE) || len(fake.written) > 0 {
+		t.Errorf("restore: %v, and wrote %v", err, fake.written)
+	}
+	if _, err := ns.Capture("nic0"); !errors.Is(err, unix.EMFILE) {
+		t.Errorf("capture: %v", err)
+	}
+}
+
+// A veth refuses a multicast address with the error of a VF whose PF dictates another.
+func TestRefusedMACIsWaitedFor(t *testing.T) {
+	_, ns := rigWithNIC(t)
+	for mac, waiting := range map[string]bool{"03:00:00:00:00:01": true, "02:00": false} {
+		report, err := ns.RestoreItems("nic0", &State{Link: Link{Name: "nic0", MAC: mac}}, nil)
+		succeed(t, err)
+		if report.Waiting != waiting || len(report.Left) == 0 {
+			t.Errorf("%s: %+v", mac, report)
+		}
+	}
+}
