@@ -3,8 +3,11 @@ package netnsmove
 import (
 	"context"
 	"errors"
+	"net"
 	"slices"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/niclend/niclend/internal/rtnl"
 	"github.com/niclend/niclend/ipstate"
@@ -24,6 +27,10 @@ func bringHome(ctx context.Context, b *returning, at *location) error {
 	want := *r.state
 	if r.Link.Tag != "" {
 		want.Link.AltNames = append(slices.Clone(want.Link.AltNames), r.Link.Tag)
+	}
+	if at.netns != host {
+		restoreAutonegEarly(r, at)
+		restoreMACEarly(r, at)
 	}
 	link, nameLost, err := fetch(b.tx, r, at, want.Link)
 	if err != nil {
@@ -45,6 +52,18 @@ func bringHome(ctx context.Context, b *returning, at *location) error {
 		return errors.Join(vfErr, err)
 	}
 	return errors.Join(vfErr, finishLink(host, r, link.Index))
+}
+
+// restoreMACEarly lets a network manager that knows the link by its MAC recognise it on
+// arrival. If this fails, the restore on the host does it and reports why not.
+func restoreMACEarly(r *record, at *location) {
+	mac, err := net.ParseMAC(r.state.Link.MAC)
+	if err != nil || slices.Equal(mac, at.link.MAC) || r.HostVF != nil { // a PF may be dictating it
+		return
+	}
+	if at.netns.conn.SetFlags(at.link.Index, 0, unix.IFF_UP) == nil {
+		_ = at.netns.conn.SetLink(at.link.Index, rtnl.Attrs{}.Put(unix.IFLA_ADDRESS, mac))
+	}
 }
 
 // beginManagerTurn restores the link's own settings, and leaves the rest for after the turn.

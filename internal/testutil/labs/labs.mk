@@ -3,7 +3,10 @@ LABS := $(dir $(lastword $(MAKEFILE_LIST)))
 LAB_GO := CGO_ENABLED=0 go -C $(LABS)
 LAB_RUN = '$(or $(value RUN),.)'
 
-.PHONY: test-cluster test-cluster-1.37 test-vm test-vm-main
+.PHONY: test-managers test-cluster test-cluster-1.37 test-vm test-vm-main
+
+test-managers: ## Run the tests beside NetworkManager, systemd-networkd, FRR and BIRD (as root)
+	$(LAB_GO) test -v -count=1 -parallel=8 -timeout=30m -run $(LAB_RUN) ./managertest
 
 test-cluster: ## Run the tests on a real Kubernetes (as root)
 	$(LAB_GO) test ./internal/...

@@ -1,0 +1,93 @@
+package managertest
+
+import (
+	"testing"
+	"time"
+
+	"github.com/niclend/niclend/internal/testutil/oracle"
+)
+
+// A manager that is told by name to keep off takes any other name for a new link, and
+// that only sometimes in time to do harm.
+func TestManagerToldToKeepOff(t *testing.T) {
+	t.Parallel()
+	managers := map[string]func(*node){
+		"NetworkManager": func(n *node) {
+			n.write("/etc/NetworkManager/conf.d/rail.conf", "[keyfile]\nunmanaged-devices=interface-name:mgmt0;interface-name:rail0\n")
+			n.startNetworkManager()
+		},
+		"networkd": func(n *node) {
+			n.write("/etc/systemd/network/10-rail.network", "[Match]\nName=rail0\n[Link]\nUnmanaged=yes\n")
+			n.write("/etc/systemd/network/99-all.network", "[Match]\nType=ether\n[Network]\nDHCP=ipv4\n")
+			n.startNetworkd()
+		},
+	}
+	for name, start := range managers {
+		for kind, lifetime := range map[string]string{"static": "", "leased": "valid_lft 3600 preferred_lft 3600"} {
+			t.Run(name+", "+kind, func(t *testing.T) {
+				n := newNode(t)
+				start(n)
+				n.run("ip addr add 198.18.0.10/24 dev rail0 " + lifetime + "\n" + addByHand)
+				pod, before := n.Pod(), oracle.Remember(t, n.Host.Path)
+				for range 30 {
+					n.cni("ADD", pod, "")
+					n.cni("DEL", pod, "")
+					time.Sleep(500 * time.Millisecond) // for the manager to act, if it is going to
+					before.Expect(t)
+				}
+			})
+		}
+	}
+}
+
+// This is the advice of doctor and the manual: a match by MAC also holds when the
+// kernel sends the NIC home under its name in the pod.
+func TestKeepingOffByMAC(t *testing.T) {
+	t.Parallel()
+	for name, start := range map[string]func(n *node, mac string){
+		"NetworkManager": func(n *node, mac string) {
+			n.write("/etc/NetworkManager/conf.d/rail.conf", "[keyfile]\nunmanaged-devices=interface-name:mgmt0;mac:"+mac+"\n")
+			n.startNetworkManager()
+		},
+		"networkd": func(n *node, mac string) {
+			n.write("/etc/systemd/network/10-rail.network", "[Match]\nMACAddress="+mac+"\n[Link]\nUnmanaged=yes\n")
+			n.write("/etc/systemd/network/99-all.network", "[Match]\nType=ether\n[Network]\nDHCP=ipv4\n")
+			n.startNetworkd()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			n := newNode(t)
+			start(n, n.Host.Link(t, "rail0").HardwareAddr.String())
+			n.run("ip addr add 198.18.0.10/24 dev rail0\n" + addByHand)
+			n.expectText(n.run("niclend doctor || true"), "nothing else manages rail0")
+			pod, before := n.Pod(), oracle.Remember(t, n.Host.Path)
+			n.cni("ADD", pod, "")
+			n.abandon(pod)
+			time.Sleep(time.Second) // for the manager to act, if it is going to
+			n.run("niclend recover")
+			time.Sleep(time.Second)
+			before.Expect(t)
+		})
+	}
+}
+
+func TestDoctorNamesDHCPClients(t *testing.T) {
+	t.Parallel()
+	for name, command := range map[string]string{"dhclient": "dhclient -d rail0", "dhcpcd": "dhcpcd --nobackground --ipv4only --noarp --script /bin/true rail0"} {
+		t.Run(name, func(t *testing.T) {
+			n := newNode(t)
+			n.serveDHCP("198.19.0.0/24")
+			n.start("client", command)
+			n.await("ip addr show dev rail0 | grep -q 198.18.0.10")
+			n.expectText(n.run("niclend doctor || true"), name+" runs on rail0", "static address")
+			n.cni("ADD", n.Pod(), "")
+			n.await("! kill -0 $(cat /run/client.started)")
+		})
+	}
+}
+
+func TestDoctorInAPodThatCannotSeeTheNode(t *testing.T) {
+	n := nodeOf(t, owners()[0])
+	out := n.run(inContainer("unshare --pid --fork --mount-proc niclend doctor") + " || true")
+	n.expectText(out, "could not tell whether a network manager", "hostPID")
+}
