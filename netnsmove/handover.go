@@ -23,14 +23,11 @@ import (
 type handover struct {
 	// Items are keyed as by itemsOf.
 	Items []ipstate.Item `json:"items,omitempty"`
-	// Until is when loans stop waiting for them. They still warn.
-	Until time.Time `json:"until"`
+	// Since is when the return left them.
+	Since time.Time `json:"since"`
 	// Absent is the network manager, if it did not take the NIC back.
 	Absent *netmanager.Tenure `json:"absent,omitempty"`
 }
-
-// handoverTime is how long after a return its owners are taken to be still at work.
-const handoverTime = time.Minute
 
 // itemsOf lists what a pod would get of a state. The keys leave out what an owner may
 // choose anew: a lease's address, a route's paths and metric, and a rule's priority.
@@ -60,7 +57,7 @@ func itemsOf(state *ipstate.State, owner string) (items []ipstate.Item) {
 
 // newHandover returns nil if a loan's NIC has no owner but the administrator.
 func newHandover(r *record, turn *managerTurn) *handover {
-	h := &handover{Until: time.Now().Add(handoverTime)}
+	h := &handover{Since: time.Now().UTC()}
 	byProtocol := map[uint8][]ipstate.Route{}
 	for _, route := range r.state.Routes {
 		if slices.Contains(r.state.DaemonProtocols, int(route.Protocol)) {

@@ -23,34 +23,24 @@ func acquireWhole(ctx context.Context, t *transaction, claims []*claim) (failed 
 		waiting = slices.DeleteFunc(waiting, func(c *claim) bool { return !c.lacksSomething(t) })
 		return len(waiting) == 0
 	}
-	if t.lender.ownerWait < 0 || areWhole() {
+	if areWhole() {
 		return 0, nil
 	}
 	t.releaseAll()
 	bounded, cancel := context.WithTimeout(ctx, t.lender.ownerWait)
 	defer cancel()
 	wait.Until(bounded, 20*time.Millisecond, 250*time.Millisecond, areWhole)
-	if failed, err := acquire(ctx, t, claims); err != nil {
-		return failed, err
-	}
-	for _, c := range waiting { // the loan that follows a reservation does not wait again
-		if h, _ := t.lender.readHandover(c.id); h != nil && c.reserves() {
-			h.Until = time.Now()
-			if err := t.lender.writeHandover(c.id, h); err != nil {
-				return slices.Index(claims, c), err
-			}
-		}
-	}
-	return 0, nil
+	return acquire(ctx, t, claims)
 }
 
-// lacksSomething reports whether the claim's pod would get more after a wait.
+// lacksSomething reports whether the claim's pod would get more after a wait. The time
+// counts from the return, so a pod with many NICs, or with a reservation, waits only once.
 func (c *claim) lacksSomething(t *transaction) bool {
 	if c.repeated || c.device.Index == 0 {
 		return false
 	}
 	h, _ := t.lender.readHandover(c.id)
-	if h == nil || len(h.Items) == 0 || time.Now().After(h.Until) {
+	if h == nil || len(h.Items) == 0 || time.Since(h.Since) > t.lender.ownerWait {
 		return false
 	}
 	state, err := t.host.state.Capture(c.device.Name)

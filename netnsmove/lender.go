@@ -38,7 +38,7 @@ type Options struct {
 	// sending home, for carrier, or for a network manager to take the NIC back. Zero
 	// means 3 seconds, and negative not at all.
 	ReturnWait time.Duration
-	// OwnerWait bounds how long a loan or reservation that follows a return waits for a
+	// OwnerWait is for how long after a return the next loan or reservation waits for a
 	// routing daemon or network manager to put back its part. The loan then warns of
 	// what is missing. Zero means 10 seconds, and negative not at all.
 	OwnerWait time.Duration

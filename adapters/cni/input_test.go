@@ -46,6 +46,8 @@ func TestBadConfiguration(t *testing.T) {
 		{`{"niclend": {"config": {"name": "net9"}}}`, 7, "name net9"},
 		{`{"niclend": {"config": {"vf": {"vlan": 7}}}}`, 7, "vf"},
 		{`{"niclend": {"child": {"kind": "bond"}}}`, 7, "kind bond"},
+		{`{"niclend": {"daemonProtocols": "bgp,frr"}}`, 7, "daemonProtocols frr"},
+		{`{"niclend": {"ownerWait": "10"}}`, 7, "ownerWait duration"},
 		{`{"niclend": {"protectedAddresses": ["node"]}}`, 7, "protectedAddresses[0] node"},
 		{`{"niclend": {"protectedAddresses": [" 192.0.2.10"]}}`, 101, "192.0.2.10"},
 		{`{"niclend": {"logFile": "cni.log"}}`, 7, "logFile cni.log"},

@@ -75,7 +75,7 @@ func managerOf(n listed, status netmanager.Status) []finding {
 			status.Manager, n.label(), status.Profile)
 	case status.Manager != "":
 		return found(warning,
-			"Give it a profile, or add 'unmanaged-devices=mac:"+n.MAC+"' under [keyfile] in a file in /etc/NetworkManager/conf.d.",
+			"Give it a profile, or add 'unmanaged-devices=interface-name:"+n.Name+"' under [keyfile] in a file in /etc/NetworkManager/conf.d.",
 			"%s manages %s without a profile: it may activate one when the NIC returns, in place of what was there", status.Manager, n.label())
 	}
 	return nil
@@ -111,7 +111,7 @@ func dhcpClientsOf(n listed, clients [][]string, status netmanager.Status, state
 	isLease := func(a ipstate.Address) bool { return a.Prefix.Addr().Is4() && a.Lifetime != nil }
 	switch {
 	case len(names) > 0:
-		return found(warning, remedy, "%s runs on %s: it ends when the NIC is lent, and then nothing renews the lease", strings.Join(names, " and "), n.label())
+		return found(warning, remedy, "%s runs on %s: it ends or stops hearing replies when the NIC is lent, and never renews the lease again", strings.Join(names, " and "), n.label())
 	case slices.ContainsFunc(state.Addresses, isLease):
 		return found(warning, remedy, "%s has a lease from a client such as dhclient or dhcpcd, which may not renew it after a loan", n.label())
 	}

@@ -14,8 +14,11 @@ import (
 
 // The files under /run are stand-ins for the network managers' own, in netlab's private /run.
 func TestDoctor(t *testing.T) {
-	n := newNode(t)
+	n := newNodeOn(t, netlab.Current(t))
 	n.NIC("nic1", "", "")
+	n.run("doctor", 0, "^warning +network managers +could not tell")
+	t.Cleanup(func() { _, _ = os.RemoveAll("/run/NetworkManager/devices"), os.RemoveAll("/run/systemd/netif/links") })
+	write(t, "/run/systemd/netif/links/1", "ADMIN_STATE=unmanaged\n")
 	dir := t.TempDir()
 	socket := filepath.Join(dir, "nri.sock")
 	runtime, err := net.Listen("unix", socket)
@@ -45,10 +48,9 @@ func TestDoctor(t *testing.T) {
 	// Warnings leave the status at 0.
 	_ = os.Remove(filepath.Join(dir, "amd-host-device"))
 	write(t, filepath.Join(dir, "amd-host-device"), "another program")
-	t.Cleanup(func() { _, _ = os.RemoveAll("/run/NetworkManager/devices"), os.RemoveAll("/run/systemd/netif/links") })
 	write(t, fmt.Sprint("/run/NetworkManager/devices/", n.Host.Link(t, "nic0").Index), "[device]\nmanaged=true\n")
-	write(t, fmt.Sprint("/run/systemd/netif/links/", n.Host.Link(t, "nic1").Index), "ADMIN_STATE=configured\n")
-	client := n.Host.Command("sh", "-c", "echo; read line", "nic1")
+	write(t, fmt.Sprint("/run/systemd/netif/links/", n.Host.Link(t, "nic1").Index), "ADMIN_STATE=configured\nNETWORK_FILE=/rail.network\n")
+	client := n.Host.Command("sh", "-c", "echo; read line", "nic0")
 	client.Args[0] = "/sbin/dhclient"
 	if _, err := client.StdinPipe(); err != nil {
 		t.Fatal(err)
@@ -56,8 +58,8 @@ func TestDoctor(t *testing.T) {
 	lines(t, client).Scan()
 	write(t, filepath.Join(n.stateDir, "loans", "nic9.json"), "{")
 	n.run(doctor, 0, `^warning +CNI plugin .*amd-host-device is not niclend`, `-> .*network operator`,
-		`^warning .*NetworkManager manages nic0\n.*-> .*unmanaged-devices`, `^warning .*systemd-networkd manages nic1`,
-		`^warning .*dhclient runs on nic1`, `^warning +loans +nic9.*\n.*niclend forget nic9`)
+		`^warning .*NetworkManager manages nic0 .*\n.*-> .*unmanaged-devices`, `^ok .*systemd-networkd manages nic1 with /rail.network`,
+		`^warning .*dhclient runs on nic0`, `^warning +loans +nic9.*\n.*niclend forget nic9`)
 
 	n.run(doctor+" --drop-in amd-host-device,host-device", 1, `^failed .*amd-host-device is not niclend`, `^failed .*/host-device is missing`)
 	pools("second", `"nic*"`)

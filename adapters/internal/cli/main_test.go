@@ -24,8 +24,10 @@ type node struct {
 	stdin           string
 }
 
-func newNode(t *testing.T) *node {
-	n := &node{Rig: netlab.NewRig(t), t: t, stateDir: filepath.Join(t.TempDir(), "state"), sysfs: t.TempDir()}
+func newNode(t *testing.T) *node { return newNodeOn(t, netlab.NewNS(t)) }
+
+func newNodeOn(t *testing.T, host *netlab.NS) *node {
+	n := &node{Rig: netlab.NewRigOn(t, host), t: t, stateDir: filepath.Join(t.TempDir(), "state"), sysfs: t.TempDir()}
 	n.NIC("nic0", "192.0.2.10/24", "192.0.2.1/24")
 	n.Host.IP(t, "route add 198.18.0.0/16 via 192.0.2.1")
 	n.pod = n.Pod()

@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+
+	"github.com/niclend/niclend/internal/testutil/netlab"
 )
 
 // obstruct puts a symbolic link to itself at path, which no call can open.
@@ -27,7 +29,8 @@ func TestUnreadablePluginIsNotAMissingOne(t *testing.T) {
 
 // It is not parallel, since all tests share /run.
 func TestUnreadableManagerFileIsNoAllClear(t *testing.T) {
-	n := newNode(t)
+	n := newNodeOn(t, netlab.Current(t))
+	t.Cleanup(func() { _ = os.RemoveAll("/run/NetworkManager") })
 	obstruct(t, fmt.Sprint("/run/NetworkManager/devices/", n.Host.Link(t, "nic0").Index))
 	n.run("doctor", 0, "^warning +network managers .*symbolic links")
 }

@@ -25,7 +25,7 @@ type Options struct {
 // Register adds the options to a set of flags.
 func (o *Options) Register(set *flag.FlagSet) {
 	set.Func("daemon-protocols", "`list` of the route protocols that are left to routing daemons, such as bgp,bird,196, or none (default: those of the known daemons)", o.SetProtocols)
-	set.Func("owner-wait", "how long (a `duration`) a loan waits for what the last return left to a routing daemon or network manager (default 10s)", o.SetWait)
+	set.Func("owner-wait", "`duration` after a return for which the next loan waits for what was left to a routing daemon or network manager (default 10s)", o.SetWait)
 }
 
 // SetProtocols takes names and numbers with commas between them, or "none". An empty text means the default.

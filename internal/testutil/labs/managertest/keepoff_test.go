@@ -40,13 +40,13 @@ func TestManagerToldToKeepOff(t *testing.T) {
 	}
 }
 
-// This is the advice of doctor and the manual: a match by MAC also holds when the
-// kernel sends the NIC home under its name in the pod.
-func TestKeepingOffByMAC(t *testing.T) {
+// This is the manual's advice: these matches also hold when the kernel sends the NIC
+// home under its name in the pod.
+func TestKeepingOffWhateverTheName(t *testing.T) {
 	t.Parallel()
 	for name, start := range map[string]func(n *node, mac string){
-		"NetworkManager": func(n *node, mac string) {
-			n.write("/etc/NetworkManager/conf.d/rail.conf", "[keyfile]\nunmanaged-devices=interface-name:mgmt0;mac:"+mac+"\n")
+		"NetworkManager": func(n *node, _ string) { // it matches only a permanent MAC, which a veth lacks
+			n.write("/etc/NetworkManager/conf.d/rail.conf", "[keyfile]\nunmanaged-devices=driver:veth\n")
 			n.startNetworkManager()
 		},
 		"networkd": func(n *node, mac string) {
@@ -80,8 +80,11 @@ func TestDoctorNamesDHCPClients(t *testing.T) {
 			n.start("client", command)
 			n.await("ip addr show dev rail0 | grep -q 198.18.0.10")
 			n.expectText(n.run("niclend doctor || true"), name+" runs on rail0", "static address")
-			n.cni("ADD", n.Pod(), "")
-			n.await("! kill -0 $(cat /run/client.started)")
+			n.expectRenewal()
+			pod := n.Pod()
+			n.cni("ADD", pod, "")
+			n.cni("DEL", pod, "")
+			n.run(leaseLeft + "; before=$(left); sleep 12; [ $(left) -le $((before - 11)) ]")
 		})
 	}
 }

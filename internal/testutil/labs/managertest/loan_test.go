@@ -49,7 +49,11 @@ func TestLoanAndReturn(t *testing.T) {
 		n.expectText(n.run("niclend show rail0"), "route 198.19.0.0/24", ", left to ")
 		n.run(inContainer("niclend return rail0"))
 		n.expectBack(o, hasFirst)
-		n.expectText(n.run(inContainer("niclend doctor")+" || true"), map[bool]string{true: "a return hands it back", false: "a routing daemon"}[o.isManager])
+		says := "a routing daemon"
+		if o.isManager {
+			says = "a return hands it back"
+		}
+		n.expectText(n.run(inContainer("niclend doctor")+" || true"), says)
 	})
 }
 
@@ -61,7 +65,9 @@ func TestOwnerChangesDuringTheLoan(t *testing.T) {
 		n.cni("DEL", pod, "")
 		n.expectBack(o, hasSecond)
 		n.await("! " + hasFirst)
-		n.expectText(n.cni("ADD", pod, `"ownerWait":"100ms"`), map[bool]string{true: "", false: "198.19.0.0/24, which"}[o.isManager])
+		if log := n.cni("ADD", pod, `"ownerWait":"100ms"`); !o.isManager { // a withdrawn route looks like a late one
+			n.expectText(log, "not carried: route 198.19.0.0/24")
+		}
 		n.expectRouted(pod, "198.19.1.1")
 	})
 }
@@ -138,4 +144,38 @@ func TestProfileThatDoesNotAutoconnect(t *testing.T) {
 	n.cni("ADD", pod, `"config":{"mac":"02:00:00:00:00:99","mtu":1400}`)
 	n.run(inContainer("niclend return rail0"))
 	n.expectBack(o, hasFirst)
+}
+
+// The old address looks just like one that the administrator added.
+func TestProfileGetsAnotherAddress(t *testing.T) {
+	t.Parallel()
+	for i, change := range map[int]string{
+		0: "nmcli connection modify rail ipv4.addresses 198.18.0.11/24 ethernet.mtu 1400",
+		2: `sed -i 's,0.10/24,0.11/24,; $a[Link]\nMTUBytes=1400' /etc/systemd/network/10-rail.network; networkctl reload`,
+	} {
+		o := owners()[i]
+		t.Run(o.name, func(t *testing.T) {
+			n := nodeOf(t, o)
+			pod := n.Pod()
+			n.cni("ADD", pod, "")
+			n.run(change)
+			n.cni("DEL", pod, "")
+			n.expectBack(o, hasFirst)
+			n.run("ip addr show dev rail0 >/run/rail; grep -q 198.18.0.11/ /run/rail; grep -q 'mtu 1400' /run/rail; ! grep -q 198.18.0.10/ /run/rail")
+		})
+	}
+}
+
+func TestReturnIsKilled(t *testing.T) {
+	forEachOwner(t, func(n *node, o owner) {
+		pod := n.Pod()
+		for _, seconds := range []string{"0.02", "0.04", "0.06", "0.1", "0.2"} {
+			n.cni("ADD", pod, `"ownerWait":"1m"`)
+			n.run(cniScript("timeout --signal=KILL "+seconds, "DEL", pod, "") + " || true")
+			n.cni("DEL", pod, "")
+			n.await(o.holds + "; " + hasFirst)
+			n.run(hasByHand)
+		}
+		n.expectBack(o, hasFirst)
+	})
 }

@@ -6,6 +6,7 @@ package managertest
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"log"
 	"os"
@@ -23,20 +24,26 @@ import (
 // rootEnv passes the directory of the unpacked packages to the isolated copy of the process.
 const rootEnv = "MANAGERTEST_ROOT"
 
+// binDir has the product's programs. It is in the tests' own /run, so it ends with them.
+const binDir = "/run/bin"
+
 func TestMain(m *testing.M) {
-	if err := prepare(); err != nil {
+	if err := prepare(context.Background()); err != nil {
 		log.Fatal(err)
 	}
 	netlab.Main(m)
 }
 
-func prepare() error {
+func prepare(ctx context.Context) error {
 	if os.Getenv(rootEnv) == "" { // this needs the network, which the tests do not have
-		dir, err := labenv.CachedScript(context.Background(), "managers", "managertest/scripts/debian.sh", nil, "internal/labenv/apt.sh")
+		repo, err := labenv.RepoDir()
 		if err != nil {
 			return err
 		}
-		if err := os.Setenv(rootEnv, filepath.Join(dir, "root")); err != nil {
+		dir, err := labenv.CachedScript(ctx, "managers", "managertest/scripts/debian.sh", nil, "internal/labenv/apt.sh")
+		err = errors.Join(err, labenv.Run(ctx, repo, "go", "mod", "download"),
+			os.Setenv(rootEnv, filepath.Join(dir, "root")), os.Setenv("NICLEND_MAINS", "niclend,niclend-cni"))
+		if err != nil {
 			return err
 		}
 	}
@@ -44,7 +51,11 @@ func prepare() error {
 		return err
 	}
 	// A node has to see the namespaces that are made after it.
-	return exec.Command("sh", "-ec", "mkdir -p /run/netns; mount -n --bind /run/netns /run/netns; mount -n --make-shared /run/netns").Run()
+	const share = "mkdir -p /run/netns " + binDir + "; mount -n --bind /run/netns /run/netns; mount -n --make-shared /run/netns"
+	if err := labenv.Run(ctx, "/", "sh", "-ec", share); err != nil {
+		return err
+	}
+	return labenv.BuildMains(ctx, binDir)
 }
 
 // node is a host with the NIC rail0, whose far end is 198.18.0.1 on the switch.
@@ -52,15 +63,11 @@ type node struct {
 	*netlab.Rig
 	t    *testing.T
 	init int // the ID of its process 1, as the test sees it
-	path string
 }
 
 func newNode(t *testing.T) *node {
 	t.Parallel()
-	n := &node{Rig: netlab.NewRig(t), t: t, path: "/usr/sbin:/usr/bin:/usr/lib/frr:/usr/lib/systemd"}
-	for _, name := range []string{"niclend", "niclend-cni"} {
-		n.path += ":" + filepath.Dir(netlab.Build(t, "github.com/niclend/niclend/adapters/cmd/"+name))
-	}
+	n := &node{Rig: netlab.NewRig(t), t: t}
 	n.NIC("rail0", "", "198.18.0.1/24")
 
 	cmd := n.Host.Command("bash", "scripts/init.sh", os.Getenv(rootEnv))
@@ -94,7 +101,7 @@ func must(t *testing.T, err error) {
 // try runs a shell script on the node. It stops at the first command that fails.
 func (n *node) try(script string) (string, error) {
 	cmd := exec.Command("nsenter", "--target", strconv.Itoa(n.init), "--mount", "--pid", "--net", "--uts", "--ipc", "bash", "-ec", script)
-	cmd.Env = []string{"PATH=" + n.path, "SWITCH=" + n.Switch.Path}
+	cmd.Env = []string{"PATH=/usr/sbin:/usr/bin:/usr/lib/frr:/usr/lib/systemd:" + binDir, "SWITCH=" + n.Switch.Path}
 	out, err := cmd.CombinedOutput()
 	if err != nil {
 		err = fmt.Errorf("%s: %w: %s", script, err, out)
@@ -139,16 +146,21 @@ func (n *node) signal(signal string, names ...string) {
 // cni makes a call for a pod's net1, and returns the plugin's log.
 func (n *node) cni(verb string, pod *netlab.NS, options string) string {
 	n.t.Helper()
+	return n.run(cniScript("", verb, pod, options) + " 2> >(tee -a /run/log/cni) >&2")
+}
+
+// cniScript returns a CNI call, to be made through a wrapper such as timeout.
+func cniScript(wrapper, verb string, pod *netlab.NS, options string) string {
 	config := fmt.Sprintf(`{"cniVersion":"1.0.0","name":"rail","type":"niclend-cni","device":"rail0","niclend":{%s}}`, options)
-	return n.run(fmt.Sprintf("CNI_COMMAND=%s CNI_CONTAINERID=%s CNI_NETNS=%s CNI_IFNAME=net1 CNI_PATH=/ niclend-cni <<<'%s' 2> >(tee -a /run/log/cni) >&2",
-		verb, filepath.Base(pod.Path), pod.Path, config))
+	return fmt.Sprintf("CNI_COMMAND=%s CNI_CONTAINERID=%s CNI_NETNS=%s CNI_IFNAME=net1 CNI_PATH=/ %s niclend-cni <<<'%s'",
+		verb, filepath.Base(pod.Path), pod.Path, wrapper, config)
 }
 
 // inContainer returns a script that runs a command as the chart's containers do, for which it is a
 // stand-in: with the node's network and processes, three capabilities, and none of the node's files.
 func inContainer(command string) string {
-	return `unshare --mount bash -ec 'mount -n -t tmpfs tmpfs /mnt; mkdir /mnt/{netns,niclend}
-		for dir in netns niclend; do mount -n --rbind /run/$dir /mnt/$dir; done; mount -n --move /mnt /run; mount -n -t tmpfs tmpfs /etc
+	return `unshare --mount bash -ec 'mount -n -t tmpfs tmpfs /mnt; mkdir /mnt/{bin,netns,niclend}
+		for dir in bin netns niclend; do mount -n --rbind /run/$dir /mnt/$dir; done; mount -n --move /mnt /run; mount -n -t tmpfs tmpfs /etc
 		exec setpriv --bounding-set=-all,+net_admin,+sys_admin,+sys_ptrace ` + command + `'`
 }
 

@@ -86,10 +86,13 @@ func (n *node) serveDHCP(route string) {
 	n.await("nsenter --net=$SWITCH ss -uln | grep -q :67")
 }
 
+// leaseLeft defines a shell function that prints the seconds which the lease has left.
+const leaseLeft = `left() { ip -o -4 addr show dev rail0 dynamic | grep -oP 'valid_lft \K\d+'; }`
+
 // expectRenewal waits until the lease's lifetime has grown.
 func (n *node) expectRenewal() {
 	n.t.Helper()
-	n.await(`left() { ip -o -4 addr show dev rail0 dynamic | grep -oP 'valid_lft \K\d+'; }; before=$(left); sleep 1; [ $(left) -gt $before ]`)
+	n.await(leaseLeft + "; before=$(left); sleep 1; [ $(left) -gt $before ]")
 }
 
 func (n *node) startBus() {

@@ -7,10 +7,10 @@ root=$1
 mount -n --make-rslave /
 mount -n -t proc proc /proc
 
-# The node gets a /run of its own, in which the tests' namespaces still appear.
+# The node gets a /run of its own, in which the tests' programs and namespaces still appear.
 mount -n -t tmpfs tmpfs /mnt
-mkdir -p /mnt/{netns,log,dbus,frr,bird,niclend,systemd/netif}
-mount -n --rbind /run/netns /mnt/netns
+mkdir -p /mnt/{bin,netns,log,dbus,frr,bird,niclend,systemd/netif}
+for dir in bin netns; do mount -n --rbind /run/$dir /mnt/$dir; done
 mount -n --move /mnt /run
 for dir in /var/lib /var/log /var/tmp; do mount -n -t tmpfs tmpfs $dir; done
 mkdir -p /var/lib/{dhcp,dhcpcd,misc} /run/overlay/{usr,etc}/{upper,work}
