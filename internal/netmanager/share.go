@@ -15,13 +15,15 @@ import (
 
 func (t *Tenure) names(addr netip.Addr) bool { return slices.Contains(t.Named, addr) }
 
+func (t *Tenure) assigns(addr netip.Addr) bool { return slices.Contains(t.Assigned, addr) }
+
 func isLeased(a ipstate.Address) bool {
 	return a.Lifetime != nil && a.Lifetime.Valid != ipstate.Forever
 }
 
 func (t *Tenure) owns(a ipstate.Address) bool {
 	madeItsOwnLinkLocal := a.Prefix.Addr().IsLinkLocalUnicast() && a.Flags&unix.IFA_F_NOPREFIXROUTE != 0
-	return isLeased(a) || t.names(a.Prefix.Addr()) || madeItsOwnLinkLocal
+	return isLeased(a) || t.assigns(a.Prefix.Addr()) || madeItsOwnLinkLocal
 }
 
 // ownsRoute leaves a route that other links share to niclend, which has taken the link out of it.

@@ -3,7 +3,6 @@ package netmanager
 import (
 	"fmt"
 	"net/netip"
-	"slices"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -13,7 +12,7 @@ import (
 
 func TestAddressesInAProfile(t *testing.T) {
 	const profile = "[ipv4]\r\naddress1=192.0.2.10/24,192.0.2.1\r\n# Address=192.0.2.99/24\nrouting-rule1=priority 5 from 2001:db8::10 table 7\nIPADDR=\"192.0.2.11\""
-	if got := fmt.Sprint(settings(profile).addresses()); got != "[192.0.2.10 192.0.2.1 2001:db8::10 192.0.2.11]" {
+	if got := fmt.Sprint(settings(profile).addresses()); got != "[192.0.2.10 192.0.2.1 192.0.2.11] [192.0.2.1 192.0.2.10 192.0.2.11 2001:db8::10]" {
 		t.Error(got)
 	}
 }
@@ -21,8 +20,8 @@ func TestAddressesInAProfile(t *testing.T) {
 func FuzzSettings(f *testing.F) {
 	f.Add("[Network]\nAddress=192.0.2.10/24\n")
 	f.Fuzz(func(t *testing.T, text string) {
-		plain, saved := settings(text).addresses(), settings("# 192.0.2.99\r\n"+text+"\r\n").addresses()
-		if !slices.Equal(plain, saved) {
+		plain, saved := fmt.Sprint(settings(text).addresses()), fmt.Sprint(settings("#Address=192.0.2.99\r\n"+text+"\r\n").addresses())
+		if plain != saved {
 			t.Errorf("%v, but %v with a comment and a line end", plain, saved)
 		}
 	})
@@ -47,10 +46,11 @@ func TestSplit(t *testing.T) {
 			route("198.18.3.0/24", unix.RTPROT_STATIC, "a", "b"), route("198.18.4.0/24", unix.RTPROT_DHCP, "a"),
 		},
 	}
-	tenure := &Tenure{Named: settings("192.0.2.10 192.0.2.1 198.18.1.0 198.18.3.0").addresses()}
+	tenure := &Tenure{}
+	tenure.Assigned, tenure.Named = settings("Address=192.0.2.10/24\nFrom=192.0.2.20\nroutes=192.0.2.1 198.18.1.0 198.18.3.0").addresses()
 	for want, now := range map[string]*Tenure{
 		"[address 192.0.2.10/24 address 192.0.2.30/24 route 198.18.1.0/24 via 192.0.2.1 dev a route 198.18.4.0/24 via 192.0.2.1 dev a]": nil,
-		"[address 192.0.2.10/24]": {Named: tenure.Named[1:]},
+		"[address 192.0.2.10/24]": {Named: tenure.Named},
 	} {
 		rest, theirs := tenure.Split(state, now)
 		if got := fmt.Sprint(tenure.Items(theirs)); got != want || len(rest.Addresses)+len(theirs.Addresses) != 3 || len(rest.Routes)+len(theirs.Routes) != 4 {

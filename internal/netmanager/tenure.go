@@ -18,10 +18,11 @@ type Tenure struct {
 	Manager string    `json:"manager"`
 	Profile string    `json:"profile"`
 	Written time.Time `json:"written"`
-	// Named holds the IP addresses in the profile, and Digest stands for its text. The
-	// text is not kept, as it can hold secrets.
-	Named  []netip.Addr `json:"named,omitempty"`
-	Digest string       `json:"digest,omitempty"`
+	// Assigned holds the addresses that the profile gives the link, and Named all IP
+	// addresses in it. Digest stands for its text, which can hold secrets.
+	Assigned []netip.Addr `json:"assigned,omitempty"`
+	Named    []netip.Addr `json:"named,omitempty"`
+	Digest   string       `json:"digest,omitempty"`
 }
 
 // Tenure returns nil if no manager has configured the link with an index.
@@ -43,26 +44,35 @@ func (n Node) withProfile(t Tenure) (*Tenure, error) {
 	if err != nil {
 		return nil, err
 	}
-	t.Named, t.Digest = text.addresses(), ""
+	t.Assigned, t.Named = text.addresses()
+	t.Digest = ""
 	if text != "" {
 		t.Digest = fmt.Sprintf("%.8x", sha256.Sum256([]byte(text)))
 	}
 	return &t, nil
 }
 
-// addresses returns the IP addresses outside comments, wherever they stand.
-func (s settings) addresses() (all []netip.Addr) {
+// addresses returns the IP addresses that a profile gives its link, and all that stand outside its comments.
+func (s settings) addresses() (assigned, named []netip.Addr) {
 	for line := range strings.Lines(string(s)) {
-		if line = strings.TrimSpace(line); strings.HasPrefix(line, "#") || strings.HasPrefix(line, ";") {
+		key, value, _ := strings.Cut(strings.ToLower(strings.TrimSpace(line)), "=")
+		if strings.HasPrefix(key, "#") || strings.HasPrefix(key, ";") {
 			continue
 		}
-		for word := range strings.FieldsFuncSeq(line, func(r rune) bool { return strings.ContainsRune("=/,; \t\"'", r) }) {
-			if addr, err := netip.ParseAddr(word); err == nil && !slices.Contains(all, addr) {
-				all = append(all, addr)
+		// These begin the keys of networkd, of NetworkManager's keyfiles, and of its ifcfg files.
+		assigns := strings.HasPrefix(key, "address") || strings.HasPrefix(key, "ipaddr") || strings.HasPrefix(key, "ipv6addr")
+		for word := range strings.FieldsFuncSeq(value, func(r rune) bool { return strings.ContainsRune("=/,; \t\"'", r) }) {
+			addr, err := netip.ParseAddr(word)
+			if err != nil {
+				continue
+			}
+			if named = append(named, addr); assigns { // a gateway on that line is no address of the link, and so harmless
+				assigned = append(assigned, addr)
 			}
 		}
 	}
-	return all
+	slices.SortFunc(named, netip.Addr.Compare)
+	return assigned, slices.Compact(named)
 }
 
 // Progress is how far a manager has come with a link that is back.
@@ -89,11 +99,11 @@ func (n Node) Progress(t *Tenure, state *ipstate.State, index int, addresses []n
 	// The status may be from before the loan, so it is the addresses that prove it.
 	proven := status.Settled && !status.Written.Equal(t.Written)
 	for _, a := range state.Addresses {
-		isLease := func(p netip.Prefix) bool { return p.Addr().Is4() == a.Prefix.Addr().Is4() && !now.names(p.Addr()) }
+		isLease := func(p netip.Prefix) bool { return p.Addr().Is4() == a.Prefix.Addr().Is4() && !now.assigns(p.Addr()) }
 		switch {
 		case a.Prefix.Addr().IsLinkLocalUnicast():
 			continue
-		case now.names(a.Prefix.Addr()) && t.owns(a):
+		case now.assigns(a.Prefix.Addr()) && t.owns(a):
 			proven = slices.ContainsFunc(addresses, func(p netip.Prefix) bool { return p.Addr() == a.Prefix.Addr() })
 		case isLeased(a) && now.Digest == t.Digest:
 			proven = slices.ContainsFunc(addresses, isLease)

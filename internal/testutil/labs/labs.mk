@@ -1,4 +1,4 @@
-# The two labs. RUN=regexp selects tests; `go doc ./cluster` and `go doc ./vm` in this directory say more.
+# The labs. RUN=regexp selects tests; `go doc ./cluster` and `go doc ./vm` in this directory say more.
 LABS := $(dir $(lastword $(MAKEFILE_LIST)))
 LAB_GO := CGO_ENABLED=0 go -C $(LABS)
 LAB_RUN = '$(or $(value RUN),.)'

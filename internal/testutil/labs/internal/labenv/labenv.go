@@ -1,4 +1,4 @@
-// Package labenv holds what the two labs share: the source tree, the cache, builds and test verdicts.
+// Package labenv holds what the labs share: the source tree, the cache, builds and test verdicts.
 package labenv
 
 import (
