@@ -2,8 +2,10 @@
 LABS := $(dir $(lastword $(MAKEFILE_LIST)))
 LAB_GO := CGO_ENABLED=0 go -C $(LABS)
 LAB_RUN = '$(or $(value RUN),.)'
+VM_KERNELS := 5.10 6.1 6.12 7.3
+VM_ENV = NICLEND_KERNEL='$(or $(KERNEL),$(NICLEND_KERNEL))'
 
-.PHONY: test-cluster test-cluster-1.37 test-vm test-vm-main
+.PHONY: test-cluster test-cluster-1.37 test-vm test-vm-kernels test-vm-main
 
 test-cluster: ## Run the tests on a real Kubernetes (as root)
 	$(LAB_GO) test ./internal/...
@@ -12,11 +14,15 @@ test-cluster: ## Run the tests on a real Kubernetes (as root)
 test-cluster-1.37: ## The same on Kubernetes 1.37, built from source
 	NICLEND_KUBERNETES=1.37 $(LAB_GO) test -v -count=1 -timeout=60m -run $(LAB_RUN) ./clustertest
 
-test-vm: ## Run the tests in a virtual machine with PCI NICs
-	$(LAB_GO) test -v -count=1 -timeout=40m -run $(LAB_RUN) ./vmtest
+test-vm: ## Run the tests in a virtual machine with PCI NICs, on Linux KERNEL (6.12)
+	$(VM_ENV) $(LAB_GO) test -v -count=1 -timeout=40m -run $(LAB_RUN) ./vmtest
+
+test-vm-kernels: ## The same on each of the lab's kernels
+	@failed=; for kernel in $(VM_KERNELS); do $(MAKE) test-vm KERNEL=$$kernel || failed="$$failed $$kernel"; done; \
+	test -z "$$failed" || { echo "failed on Linux$$failed" >&2; exit 1; }
 
 test-vm-main: ## Run the tests of the main module's PKG on the virtual machine's kernel
 	@test -n '$(PKG)' || { echo 'name the packages, as in: make $@ PKG=./ipstate' >&2; exit 2; }
 	dir=$$(mktemp -d) && trap 'rm -r "$$dir"' EXIT && \
 	$(LAB_GO) build -o "$$dir/" ./vm/cmd/vmexec && \
-	CGO_ENABLED=0 go test -v -count=1 -p=1 -timeout=40m -exec "$$dir/vmexec" -run $(LAB_RUN) $(PKG)
+	$(VM_ENV) CGO_ENABLED=0 go test -v -count=1 -p=1 -timeout=40m -exec "$$dir/vmexec" -run $(LAB_RUN) $(PKG)

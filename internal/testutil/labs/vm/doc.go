@@ -1,12 +1,15 @@
-// Package vm runs tests in a QEMU guest that has PCI NICs, NUMA nodes, an IOMMU and Debian's Linux 6.12.
+// Package vm runs tests in a QEMU guest that has PCI NICs, NUMA nodes, an IOMMU and one of Debian's kernels.
 // The guest is emulated in software, so it needs no KVM and is slow. Its NICs lead only to each other.
 //
 // The tests are in ../vmtest. From the root of the checkout:
 //
 //	make test-vm RUN=TestLabTraffic
+//	make test-vm KERNEL=5.10
+//	make test-vm-kernels
 //	make test-vm-main PKG=./ipstate RUN=VRF
 //
-// The second runs tests of the main module on the guest's kernel, which has VRF, VLAN, ipvlan, bonding and netem.
+// KERNEL, or NICLEND_KERNEL without make, is 5.10, 6.1, 6.12 (the default) or 7.3; test-vm-kernels runs each in turn.
+// The last runs tests of the main module on the guest's kernel, which has VRF, VLAN, ipvlan, bonding and netem.
 //
 // The first run installs into $NICLEND_CACHE, by default ~/.cache/niclend; the machine needs Debian 12 on
 // amd64, Go, gcc and make. Any number of runs can share a machine. A skipped test fails the run. After a
@@ -28,7 +31,8 @@
 //
 // Tests share one boot and run one after another. Take each NIC with [Guest.Use] or [Guest.Pair], first,
 // so that it is reset last. A test whose name starts with TestAlone gets a boot of its own, which its
-// subtests share; [Guest.ExclusiveRDMA] needs that.
+// subtests share; [Guest.ExclusiveRDMA] needs that. A test that needs a feature which some kernel lacks
+// probes for it. The stub RDMA device cannot be built for 7.3, where tests with RDMA in their name are left out.
 //
 // The guest has the programs in [BinDir], busybox, ethtool, iproute2's ip, tc, bridge, devlink and rdma, and
 // ibv_devinfo and ibv_rc_pingpong for rdma_rxe. It has no Go and no udev. The checkout is at its usual

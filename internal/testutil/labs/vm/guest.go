@@ -156,8 +156,12 @@ func (g *Guest) EnableVFs(t testing.TB, pf NIC, count int) []NIC {
 // StubRDMA gives each NIC an RDMA device until the test ends or the NIC loses its driver, and returns their
 // names. The devices have no data path, but the real RDMA core manages them: they have character devices,
 // can be moved in exclusive mode, and have RoCE v1 and v2 GIDs that follow the link's addresses.
+// Not every kernel has them, so the test's name must contain RDMA.
 func (g *Guest) StubRDMA(t testing.TB, nics ...NIC) []string {
 	t.Helper()
+	if top, _, _ := strings.Cut(t.Name(), "/"); !strings.Contains(top, rdmaWord) {
+		t.Fatalf("%s needs the stub RDMA device: put %s in its name", top, rdmaWord)
+	}
 	var addresses, names []string
 	for i, n := range nics {
 		addresses, names = append(addresses, n.PCI), append(names, fmt.Sprint("stub_", i))

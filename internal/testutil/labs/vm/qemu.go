@@ -20,7 +20,9 @@ import (
 type machine struct {
 	state  *labenv.State
 	repo   string
+	kernel kernel
 	debian string
+	linux  string
 	initrd string
 	boots  int
 }
@@ -34,13 +36,21 @@ func (m *machine) install(ctx context.Context) (err error) {
 	if err := labenv.Need("go", "bash", "apt-get", "dpkg-deb", "make", "gcc-12", "xz"); err != nil {
 		return err
 	}
+	if m.kernel, err = chosenKernel(); err != nil {
+		return err
+	}
 	if m.repo, err = labenv.RepoDir(); err != nil {
 		return err
 	}
 	if m.debian, err = labenv.CachedScript(ctx, "debian", "vm/scripts/debian.sh", nil, "internal/labenv/apt.sh"); err != nil {
 		return err
 	}
-	dir, err := labenv.CachedScript(ctx, "initrd", "vm/scripts/initrd.sh", []string{m.debian}, "vm/scripts/init.sh", "vm/stubrdma/stubrdma.c")
+	k := m.kernel
+	if m.linux, err = labenv.CachedScript(ctx, "linux-"+k.series, "vm/scripts/kernel.sh", []string{k.series, k.suite}, "internal/labenv/apt.sh"); err != nil {
+		return err
+	}
+	args := []string{m.debian, m.linux, strconv.FormatBool(k.stubRDMA)}
+	dir, err := labenv.CachedScript(ctx, "initrd", "vm/scripts/initrd.sh", args, "vm/scripts/init.sh", "vm/stubrdma/stubrdma.c")
 	if err != nil {
 		return err
 	}
@@ -101,7 +111,7 @@ func (m *machine) qemuArgs(share, console string) []string {
 		-chardev file,id=output,path=/dev/stdout -device virtserialport,chardev=output,name=output
 		-chardev socket,id=monitor,path=qmp,server=on,wait=off -mon monitor,mode=control
 		-chardev socket,id=qmp,path=qmp -device virtserialport,chardev=qmp,name=qmp`)
-	args = append(args, "-kernel", filepath.Join(m.debian, "vmlinuz"), "-initrd", m.initrd, "-serial", "file:"+console,
+	args = append(args, "-kernel", filepath.Join(m.linux, "vmlinuz"), "-initrd", m.initrd, "-serial", "file:"+console,
 		"-append", "console=ttyS0 loglevel=5 panic=-1 oops=panic intel_iommu=on iommu=pt mitigations=off cryptomgr.notests no_timer_check")
 	for _, fs := range [][3]string{{"lab", share, "off"}, {"bin", m.binDir(), "on"}, {"repo", m.repo, "on"}} {
 		args = append(args,

@@ -75,13 +75,21 @@ func TestLabVFs(t *testing.T) {
 
 func TestLabHotplug(t *testing.T) {
 	nic, peer := guest.Pair(t, vm.E1000e)
-	guest.StubRDMA(t, nic)
 	guest.Unplug(t, nic)
 	if _, err := net.InterfaceByName(nic.Name); err == nil {
 		t.Error("the link outlived its card")
 	}
 	labPing(t, guest.Replug(t, nic), peer.Name)
 	guest.Unplug(t, nic) // for the reset to mend
+}
+
+func TestLabRDMAGoesWithItsCard(t *testing.T) {
+	nic := guest.Use(t, "nic0")
+	device := guest.StubRDMA(t, nic)[0]
+	guest.Unplug(t, nic)
+	if devices := guest.Run(t, "rdma dev"); strings.Contains(devices, device) {
+		t.Errorf("the device outlived its card: %s", devices)
+	}
 }
 
 func TestAloneLabRDMA(t *testing.T) {

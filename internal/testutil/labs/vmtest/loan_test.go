@@ -224,6 +224,11 @@ func TestTakeOver(t *testing.T) {
 func TestLayers(t *testing.T) {
 	r := newRig(t, vm.Virtio)
 	sh := func(script string) { guest.Run(t, strings.ReplaceAll(script, "DEV", r.nic.Name)) }
+	// Each of these succeeds on a kernel that has the feature.
+	probes := map[string]string{
+		"resilient group":   "ip nexthop add id 8 blackhole; ip nexthop add id 9 group 8 type resilient buckets 1",
+		"managed neighbour": "ip link add probe up type dummy; ip neigh add 192.0.2.77 dev probe managed; ip neigh show nud all | grep managed",
+	}
 	for name, c := range map[string]struct{ setUp, tearDown string }{
 		"netem": {"tc qdisc add dev DEV root handle 1: netem delay 2ms 1ms loss 0.1%", "tc qdisc del dev DEV root"},
 		"token": {"ip token set ::7 dev DEV", "ip token del ::7 dev DEV"},
@@ -234,6 +239,10 @@ func TestLayers(t *testing.T) {
 		"encapsulation":     {"ip route add 198.51.100.0/24 encap ip id 9 dst 192.0.2.7 dev DEV", "ip route del 198.51.100.0/24"},
 		"managed neighbour": {"ip neigh add 192.0.2.77 dev DEV managed", "ip neigh del 192.0.2.77 dev DEV"},
 	} {
+		if out, err := netlab.NewNS(t).Command("sh", "-ec", probes[name]).CombinedOutput(); err != nil {
+			t.Logf("this kernel has no %s: %s", name, out)
+			continue
+		}
 		t.Log(name)
 		sh(c.setUp)
 		restored := r.remember()

@@ -1,15 +1,16 @@
 #!/bin/bash
-# initrd.sh DIR DEBIAN: build DIR/initrd, the guest's root, from what debian.sh unpacked in DEBIAN.
+# initrd.sh DIR DEBIAN LINUX STUB: build DIR/initrd, the guest's root, from what debian.sh unpacked in DEBIAN
+# and kernel.sh in LINUX. It has the stub RDMA device if STUB is true.
 set -euo pipefail
-dest=$1 debian=$2
+dest=$1 debian=$2 linux=$3 stub=$4
 tools=$debian/tools root=$dest/root
-release=$(ls "$debian/kernel/lib/modules")
+release=$(ls "$linux/lib/modules")
 modules=(virtio_pci virtio_console 9p 9pnet_virtio
 	e1000e igb igbvf vmxnet3 virtio_net vfio-pci vfio_iommu_type1 uio_pci_generic
-	ib_uverbs ib_umad rdma_ucm rdma_rxe crc32_generic
+	ib_uverbs ib_umad rdma_ucm rdma_rxe
 	8021q bonding bridge dummy ifb ipip ip6_tunnel ip_gre ipvlan macvlan tun veth vrf vxlan
 	sch_fq sch_fq_codel sch_htb sch_ingress sch_mqprio sch_netem sch_prio sch_sfq sch_tbf cls_matchall cls_u32 act_gact
-	nf_tables nft_chain_nat nft_ct nft_nat nft_redir nft_reject_inet nft_fib_inet nf_conntrack_netlink crc32c_generic)
+	nf_tables nft_chain_nat nft_ct nft_nat nft_redir nft_reject_inet nft_fib_inet nf_conntrack_netlink)
 programs=(bridge dash devlink ethtool ibv_devices ibv_devinfo ibv_rc_pingpong ip kmod rdma tc)
 
 # The unpacked programs run with the unpacked libraries, not the machine's.
@@ -39,19 +40,24 @@ echo 'root:x:0:0::/tmp:/bin/sh' >"$root/etc/passwd"
 printf 'options %s\n' 'bonding max_bonds=0' 'dummy numdummies=0' 'ifb numifbs=0' >"$root/etc/modprobe.d/lab.conf"
 install -m 755 vm/scripts/init.sh "$root/init"
 
-mkdir "$dest/stubrdma"
-cp vm/stubrdma/stubrdma.c "$dest/stubrdma/"
-echo 'obj-m := stubrdma.o' >"$dest/stubrdma/Kbuild"
-env -u MAKEFLAGS make -s -C "$debian/headers/usr/src/linux-headers-$release" M="$dest/stubrdma" modules
+moduledir=$root/lib/modules/$release
+mkdir -p "$moduledir" "$dest/stubrdma"
+if [ "$stub" = true ]; then
+	cp vm/stubrdma/stubrdma.c "$dest/stubrdma/"
+	printf '%s\n' 'obj-m := stubrdma.o' 'ccflags-y := -std=gnu11' >"$dest/stubrdma/Kbuild"
+	env -u MAKEFLAGS make -s -C "$linux/headers/usr/src/linux-headers-$release" CC=gcc-12 M="$dest/stubrdma" modules
+	cp "$dest/stubrdma/stubrdma.ko" "$moduledir/"
+fi
+
+# Some kernels load a checksum as a module, without naming it as a dependency.
+mapfile -t -O ${#modules[@]} modules < <(find "$linux/lib/modules" -name 'crc32*_generic.ko*' -printf '%f\n' | cut -d. -f1)
 
 # Modules are unpacked here because xz is slow under emulation.
-moduledir=$root/lib/modules/$release
-mkdir -p "$moduledir"
-[ -e "$debian/kernel/lib/modules/$release/modules.dep" ] || kmod depmod -b "$debian/kernel" "$release"
-kmod modprobe -C /dev/null -d "$debian/kernel" -S "$release" --show-depends -a "${modules[@]}" |
+[ -e "$linux/lib/modules/$release/modules.dep" ] || kmod depmod -b "$linux" "$release"
+kmod modprobe -C /dev/null -d "$linux" -S "$release" --show-depends -a "${modules[@]}" |
 	awk '$1 == "insmod" && !seen[$2]++ {print $2}' |
 	while read -r module; do xz -dcf "$module" >"$moduledir/$(basename "$module" .xz)"; done
-cp "$debian/kernel/lib/modules/$release"/modules.{builtin,builtin.modinfo,order} "$dest/stubrdma/stubrdma.ko" "$moduledir/"
+cp "$linux/lib/modules/$release"/modules.{builtin,builtin.modinfo,order} "$moduledir/"
 kmod depmod -b "$root" "$release"
 
 (cd "$root" && find . | "$tools/bin/busybox" cpio -o -H newc -R 0:0) >"$dest/initrd"

@@ -13,6 +13,9 @@
 #define PORT 1
 #define GIDS 32
 
+/* Its width depends on the kernel. */
+typedef typeof(((struct ib_device *)0)->phys_port_cnt) port_t;
+
 static char *pci[8];
 static int count;
 module_param_array(pci, charp, &count, 0444);
@@ -34,7 +37,7 @@ static int stub_query_device(struct ib_device *ibdev, struct ib_device_attr *att
 	return 0;
 }
 
-static int stub_query_port(struct ib_device *ibdev, u32 port, struct ib_port_attr *attr)
+static int stub_query_port(struct ib_device *ibdev, port_t port, struct ib_port_attr *attr)
 {
 	*attr = (struct ib_port_attr){
 		.state = IB_PORT_ACTIVE,
@@ -49,7 +52,7 @@ static int stub_query_port(struct ib_device *ibdev, u32 port, struct ib_port_att
 	return 0;
 }
 
-static int stub_port_immutable(struct ib_device *ibdev, u32 port, struct ib_port_immutable *immutable)
+static int stub_port_immutable(struct ib_device *ibdev, port_t port, struct ib_port_immutable *immutable)
 {
 	/* RoCE v1 and v2, as on real cards, but no MADs: those need queue pairs. */
 	immutable->core_cap_flags = RDMA_CORE_CAP_PROT_ROCE | RDMA_CORE_CAP_PROT_ROCE_UDP_ENCAP | RDMA_CORE_CAP_ETH_AH;
@@ -57,7 +60,7 @@ static int stub_port_immutable(struct ib_device *ibdev, u32 port, struct ib_port
 	return 0;
 }
 
-static enum rdma_link_layer stub_link_layer(struct ib_device *ibdev, u32 port)
+static enum rdma_link_layer stub_link_layer(struct ib_device *ibdev, port_t port)
 {
 	return IB_LINK_LAYER_ETHERNET;
 }
