@@ -154,6 +154,7 @@ func vfFields() fields {
 	return fields{
 		unix.IFLA_VF_STATS:      {},
 		unix.IFLA_VF_MAC:        {"mac", func(b []byte) string { return number(b[:4]) + "/" + mac(b[4:10]) }},
+		unix.IFLA_VF_BROADCAST:  {"broadcast", func(b []byte) string { return mac(b[:6]) }}, // some kernels leave the rest unset
 		unix.IFLA_VF_VLAN:       {"vlan", func(b []byte) string { return number(b[4:8]) + "/" + number(b[8:]) }},
 		unix.IFLA_VF_RATE:       {"rate", setting},
 		unix.IFLA_VF_SPOOFCHK:   {"spoofchk", setting},
