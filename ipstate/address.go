@@ -75,16 +75,8 @@ type liveAddress struct {
 }
 
 // autoconfigured reports whether the address is from a router advertisement.
-// Where the kernel does not mark its own, only the flags tell.
-func (a liveAddress) autoconfigured(marked bool) bool {
-	const flags = unix.IFA_F_MANAGETEMPADDR | unix.IFA_F_PERMANENT | unix.IFA_F_NOPREFIXROUTE | unix.IFA_F_NODAD
-	switch {
-	case a.Prefix.Addr().Is4():
-		return false
-	case a.Protocol == ifaProtoKernelRA, a.status&unix.IFA_F_TEMPORARY != 0:
-		return true
-	}
-	return !marked && a.status&flags == unix.IFA_F_MANAGETEMPADDR
+func (a liveAddress) autoconfigured() bool {
+	return a.Prefix.Addr().Is6() && (a.Protocol == ifaProtoKernelRA || a.status&unix.IFA_F_TEMPORARY != 0)
 }
 
 // KernelMade reports whether the kernel makes this address on any link, or gets
@@ -154,10 +146,9 @@ func exclusiveAddresses(d *device, state *State) (map[netip.Addr]bool, error) {
 type addressPart struct{}
 
 func (addressPart) capture(d *device, into *State) error {
-	live, err := listAddresses(d, d.link.Index)
-	marked := slices.ContainsFunc(live, func(a liveAddress) bool { return a.KernelMade() })
+	live, err := linkAddresses(d)
 	for _, a := range live {
-		if a.autoconfigured(marked) {
+		if a.autoconfigured() {
 			into.Learned.Addresses = append(into.Learned.Addresses, a.Address)
 		} else {
 			into.Addresses = append(into.Addresses, a.Address)
@@ -170,7 +161,7 @@ func (addressPart) compare(d *device, want *State) ([]fix, error) {
 	if len(want.Addresses) == 0 && !want.Link.Carrier {
 		return nil, nil
 	}
-	live, err := listAddresses(d, d.link.Index)
+	live, err := linkAddresses(d)
 	if err != nil {
 		return nil, err
 	}
