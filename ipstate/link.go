@@ -125,7 +125,7 @@ func (linkPart) compare(d *device, state *State) (fixes []fix, _ error) {
 	// An altname can block the rename, and a program the MTU, so those go first.
 	for _, name := range have.AltNames {
 		if !slices.Contains(want.AltNames, name) {
-			fixes = append(fixes, fix{"altname " + name, func() error { return d.conn.DeleteAltName(index, name) }})
+			fixes = append(fixes, fix{"altname " + name, func() error { return deleteAltName(d, name) }})
 		}
 	}
 	if have.XDP != want.XDP {
@@ -197,6 +197,14 @@ func setMAC(d *device, mac string) error {
 		return errors.Join(refusal, err)
 	}
 	return nil
+}
+
+func deleteAltName(d *device, name string) error {
+	err := d.conn.DeleteAltName(d.link.Index, name)
+	if errors.Is(err, unix.ENOENT) {
+		return skipError("this kernel can remove it only in the namespace where it was added")
+	}
+	return err
 }
 
 func setXDP(d *device, program uint32) error {

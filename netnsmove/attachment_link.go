@@ -131,7 +131,7 @@ func (movedLink) detach(ctx context.Context, b *returning, at *location) error {
 		return nil
 	case at.presence == destroyed:
 		b.skip("link", "the NIC", "it no longer exists, and counts as returned")
-		return b.resetVF(ctx)
+		return errors.Join(b.resetVF(ctx), untagLoopback(b.tx.host))
 	}
 	var err error
 	if at.presence == present {
@@ -203,5 +203,5 @@ func finishLink(host *netns, r *record, index int) error {
 	if r.Link.Tag == "" {
 		return nil
 	}
-	return host.conn.DeleteAltName(index, r.Link.Tag)
+	return dropAltName(host, index, r.Link.Tag)
 }

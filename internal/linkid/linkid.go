@@ -55,6 +55,9 @@ const tagPrefix = "niclend-"
 // NewTag returns an altname that no link has.
 func NewTag() string { return tagPrefix + strings.ToLower(rand.Text()[:12]) }
 
+// NewShortTag is like NewTag, but short enough to be a link's name too.
+func NewShortTag() string { return NewTag()[:unix.IFNAMSIZ-1] }
+
 // IsTag reports whether an altname is the tag of some loan.
 func IsTag(name string) bool { return strings.HasPrefix(name, tagPrefix) }
 
@@ -116,12 +119,13 @@ func (id Identity) Find(conn *rtnl.Conn, index int) (rtnl.Link, error) {
 			}
 		}
 	}
-	if id.BusDevice != "" {
+	// Older kernels list the tag of a link that has moved, but cannot look it up.
+	if id.BusDevice != "" || id.Tag != "" {
 		links, err := conn.Links()
 		if err != nil {
 			return rtnl.Link{}, err
 		}
-		if i := slices.IndexFunc(links, id.fits); i >= 0 {
+		if i := slices.IndexFunc(links, id.Is); i >= 0 {
 			return links[i], nil
 		}
 	}

@@ -27,9 +27,14 @@ func (c *Conn) AddAltName(index int, name string) error {
 	return c.ns.Do(func() error { return netlink.LinkAddAltName(Indexed(index), name) })
 }
 
-// DeleteAltName removes an altname.
+// DeleteAltName removes an altname. The error matches unix.ENOENT if the link lacks
+// it, or if the kernel has it registered in another namespace; see LinkByName.
 func (c *Conn) DeleteAltName(index int, name string) error {
-	return c.ns.Do(func() error { return netlink.LinkDelAltName(Indexed(index), name) })
+	err := c.ns.Do(func() error { return netlink.LinkDelAltName(Indexed(index), name) })
+	if errors.Is(err, unix.EINVAL) { // here the name stands for something else
+		return unix.ENOENT
+	}
+	return err
 }
 
 // NetnsID returns the number by which c's namespace knows the one that fd is open

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"net"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -123,7 +124,23 @@ func (c *Conn) Links() ([]Link, error) {
 func (c *Conn) LinkByIndex(index int) (Link, error) { return c.GetLink(linkQuery(index)) }
 
 // LinkByName is like LinkByIndex for a name or an altname.
+//
+// Older kernels, such as 5.10, leave an altname registered in the namespace where it was added.
+// There it stays taken and leads to the link that has left, which LinkByName does not return.
+// Where the link is now, the altname is listed, but can be neither looked up nor removed.
 func (c *Conn) LinkByName(name string) (Link, error) {
+	link, err := c.lookUp(name)
+	if err != nil || link.Name == name {
+		return link, err
+	}
+	link, err = c.LinkByIndex(link.Index)
+	if err == nil && !slices.Contains(link.AltNames, name) {
+		return Link{}, unix.ENODEV
+	}
+	return link, err
+}
+
+func (c *Conn) lookUp(name string) (Link, error) {
 	const altNameSize = 128
 	switch {
 	case name == "" || len(name) >= altNameSize:
@@ -171,6 +188,9 @@ func (c *Conn) SetFlags(index int, flags, change uint32) error {
 // Move sends a link to another namespace and gives it a name and an alias there, and
 // the index newIndex unless that is zero. It takes one message, as the kernel
 // waits about 16 ms for each move. After an error the link may be in either namespace.
+//
+// The kernel moves first and renames second, so the target sees the old name for a
+// moment, unless that is taken there.
 func (c *Conn) Move(index int, to *namespace.Handle, name, alias string, newIndex int) error {
 	attrs := Attrs{}.PutU32(unix.IFLA_NET_NS_FD, uint32(to.Fd())).PutString(unix.IFLA_IFNAME, name).Put(unix.IFLA_IFALIAS, []byte(alias))
 	return c.SetLink(index, attrs.PutNonZero(unix.IFLA_NEW_IFINDEX, uint32(newIndex)))
@@ -186,9 +206,9 @@ func (c *Conn) AwaitMoves() error {
 	return nil
 }
 
-// HasName reports whether a link has the name or altname.
+// HasName reports whether the name is taken, as a name or an altname.
 func (c *Conn) HasName(name string) (bool, error) {
-	_, err := c.LinkByName(name)
+	_, err := c.lookUp(name)
 	if errors.Is(err, unix.ENODEV) {
 		return false, nil
 	}
