@@ -132,7 +132,7 @@ func (movedLink) detach(ctx context.Context, b *returning, at *location) error {
 		return nil
 	case at.presence == destroyed:
 		b.skip("link", "the NIC", "it no longer exists, and counts as returned")
-		return b.resetVF(ctx)
+		return errors.Join(b.resetVF(ctx), untagLoopback(b.tx.host))
 	}
 	var err error
 	if at.presence == present {

@@ -127,5 +127,5 @@ func finishLink(host *netns, r *record, index int) error {
 	if r.Link.Tag == "" {
 		return nil
 	}
-	return host.conn.DeleteAltName(index, r.Link.Tag)
+	return dropAltName(host, index, r.Link.Tag)
 }
