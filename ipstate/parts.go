@@ -20,7 +20,8 @@ type State struct {
 	Routes []Route `json:"routes,omitempty"`
 	// Rules holds the rules that select the link's name or addresses, or that send
 	// anybody's packets to a table with its routes. The kernel keeps them when the link
-	// leaves, but a network manager may not. Restore adds those that are the link's own.
+	// leaves, but a network manager may not. Restore adds them again, but for one
+	// that covers more than an address's subnet and has nothing else to do with the link.
 	Rules     []Rule     `json:"rules,omitempty"`
 	Neighbors []Neighbor `json:"neighbors,omitempty"`
 	// Multicast holds the link-layer groups that were joined by hand.

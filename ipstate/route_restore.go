@@ -135,12 +135,12 @@ func absentSources(d *device, want *State) (map[netip.Addr]bool, error) {
 	if len(absent) == 0 {
 		return nil, nil
 	}
-	present, err := addressesElsewhere(d)
+	present, err := listAddresses(d, everyLink)
 	if err != nil {
 		return nil, err
 	}
 	for source := range absent {
-		usable := present[source]
+		usable := slices.ContainsFunc(present, func(a liveAddress) bool { return a.Prefix.Addr() == source })
 		if !usable && source.Is4() { // IPv4 is content with a local route
 			if usable, err = d.conn.IsLocal(source); err != nil {
 				return nil, err
@@ -217,12 +217,12 @@ func (f *routeFix) choose() (func() error, error) {
 func (f *routeFix) tidy(held Route) func() error {
 	r, link, routes := *f.route, f.device.name, f.device.routes
 	_, others := held.split(link)
-	// A replacement that was killed halfway leaves both forms of the route.
+	// Both forms are there after a replacement that was killed halfway, or if a network manager has added the whole.
 	leftover := slices.IndexFunc(f.equals, func(live Route) bool {
 		return !live.holds(r, link) && live.isRemainderOf(r, link) &&
 			live.Protocol == r.Protocol && slices.EqualFunc(live.Paths, others, Path.same)
 	})
-	if leftover >= 0 && len(r.Order) > 0 && len(f.equals) > len(r.Order) {
+	if leftover >= 0 && (len(r.Order) > 0 || f.want.Detached) && len(f.equals) > max(len(r.Order), 1) {
 		// The kernel may take the whole form instead; the next round then completes the other.
 		return f.unlessChanged(func() error { return routes.delete(f.equals[leftover]) })
 	}

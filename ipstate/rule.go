@@ -137,7 +137,7 @@ func (rulePart) compare(d *device, want *State) (fixes []fix, _ error) {
 	}
 	tables := want.sideTables()
 	for _, r := range missing {
-		if want.ownsRule(r, tables) {
+		if merelyCovers := want.isSelectedBy(r, false) && !want.ownsRule(r, tables); !merelyCovers {
 			fixes = append(fixes, fix{r.String(), func() error { return d.ns.AddRule(r) }})
 		}
 	}

@@ -169,3 +169,19 @@ func TestRestoreOnlyWhatWasLeft(t *testing.T) {
 		t.Errorf("got %+v", report)
 	}
 }
+
+func TestRouteFromAnAddressThatOthersGaveTheLink(t *testing.T) {
+	t.Parallel()
+	host, ns := newHost(t, "addr add 2001:db8::10/64 dev nic0; route add 2001:db8:1::/48 via fe80::1 dev nic0 src 2001:db8::10")
+	before := oracle.Remember(t, host.Path)
+	state, err := ns.Capture("nic0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	state.Addresses, state.Link.Carrier = nil, false
+	host.IP(t, "route del 2001:db8:1::/48 via fe80::1 dev nic0")
+	if skipped, err := ns.Restore("nic0", state); err != nil || len(skipped) > 0 {
+		t.Fatal(skipped, err)
+	}
+	before.Expect(t)
+}

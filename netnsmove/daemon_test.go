@@ -97,9 +97,12 @@ func TestNextPodIsWarnedOfWhatIsMissing(t *testing.T) {
 	n.reopen()
 	n.configure(daemonsRoute)
 	n.giveBack(n.lend(n.request("nic0")).Owner)
-	loan := n.lend(n.request("nic0"))
-	if want := []string{"not carried: route 198.18.0.0/16, which bgp has not put back since the last loan"}; !slices.Equal(loan.Warnings, want) {
-		t.Errorf("warnings: %q", loan.Warnings)
+	for range 2 { // the pod after the next is warned too
+		loan := n.lend(n.request("nic0"))
+		if want := []string{"not carried: route 198.18.0.0/16, which bgp has not put back since an earlier loan"}; !slices.Equal(loan.Warnings, want) {
+			t.Errorf("warnings: %q", loan.Warnings)
+		}
+		n.giveBack(loan.Owner)
 	}
 }
 

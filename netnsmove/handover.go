@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -25,9 +26,18 @@ type handover struct {
 	Items []ipstate.Item `json:"items,omitempty"`
 	// Since is when the return left them.
 	Since time.Time `json:"since"`
-	// Absent is the network manager, if it did not take the NIC back.
+	// Overdue is what earlier returns left, the first at OverdueSince, and the last loan went
+	// without. Loans warn of it, but do not wait.
+	Overdue      []ipstate.Item `json:"overdue,omitempty"`
+	OverdueSince time.Time      `json:"overdueSince,omitzero"`
+	// Absent is set if NetworkManager did not take the NIC back, and has to be asked.
 	Absent *netmanager.Tenure `json:"absent,omitempty"`
 }
+
+// overdueTime is how long it takes until what has not come back is taken to be withdrawn.
+const overdueTime = 10 * time.Minute
+
+const leasedIn = "leased in "
 
 // itemsOf lists what a pod would get of a state. The keys leave out what an owner may
 // choose anew: a lease's address, a route's paths and metric, and a rule's priority.
@@ -39,7 +49,7 @@ func itemsOf(state *ipstate.State, owner string) (items []ipstate.Item) {
 		case a.Lifetime == nil || a.Lifetime.Valid == ipstate.Forever:
 			add("address", a.String())
 		default:
-			add("address", "leased in "+a.Subnet().String())
+			add("address", leasedIn+a.Subnet().String())
 		}
 	}
 	for _, r := range state.Routes {
@@ -55,9 +65,15 @@ func itemsOf(state *ipstate.State, owner string) (items []ipstate.Item) {
 	return items
 }
 
-// newHandover returns nil if a loan's NIC has no owner but the administrator.
-func newHandover(r *record, turn *managerTurn) *handover {
+// noteHandover writes the handover of a return, or none if the NIC has no owner but the administrator.
+func (l *Lender) noteHandover(r *record, turn *managerTurn) error {
 	h := &handover{Since: time.Now().UTC()}
+	if last, _ := l.readHandover(r.ID); last != nil { // the loan has warned of one that cannot be read
+		h.Overdue, h.OverdueSince = missing(last.Items, r.state), last.Since
+		if older := missing(last.Overdue, r.state); len(older) > 0 && time.Since(last.OverdueSince) < overdueTime {
+			h.Overdue, h.OverdueSince = append(older, h.Overdue...), last.OverdueSince
+		}
+	}
 	byProtocol := map[uint8][]ipstate.Route{}
 	for _, route := range r.state.Routes {
 		if slices.Contains(r.state.DaemonProtocols, int(route.Protocol)) {
@@ -70,14 +86,15 @@ func newHandover(r *record, turn *managerTurn) *handover {
 	}
 	if turn != nil {
 		h.Items = append(h.Items, itemsOf(turn.expected(r.Manager, r.state), r.Manager.Manager)...)
-		if !turn.progress.Done {
+		hasProfile := turn.progress.Now == nil || turn.progress.Now.Digest != ""
+		if !turn.progress.Done && r.Manager.Manager == netmanager.NetworkManager && hasProfile {
 			h.Absent = r.Manager
 		}
 	}
-	if len(h.Items) == 0 && h.Absent == nil {
-		return nil
+	if len(h.Items)+len(h.Overdue) == 0 && h.Absent == nil {
+		h = nil
 	}
-	return h
+	return l.writeHandover(r.ID, h)
 }
 
 func (l *Lender) writeHandover(id string, h *handover) error {
@@ -107,22 +124,43 @@ func (l *Lender) readHandover(id string) (*handover, error) {
 	return h, nil
 }
 
-// missingFrom returns the items that a state lacks.
-func (h *handover) missingFrom(state *ipstate.State) []ipstate.Item {
+// missing returns those of the items that a state lacks.
+func missing(items []ipstate.Item, state *ipstate.State) []ipstate.Item {
+	if len(items) == 0 {
+		return nil
+	}
 	has := map[ipstate.Item]bool{}
 	for _, item := range itemsOf(state, "") {
 		has[item] = true
 	}
-	return slices.DeleteFunc(slices.Clone(h.Items), func(item ipstate.Item) bool {
+	return slices.DeleteFunc(slices.Clone(items), func(item ipstate.Item) bool {
 		return has[ipstate.Item{Kind: item.Kind, Key: item.Key}]
 	})
+}
+
+// outstanding returns all that a state lacks.
+func (h *handover) outstanding(state *ipstate.State) []ipstate.Item {
+	if time.Since(h.OverdueSince) > overdueTime {
+		return missing(h.Items, state)
+	}
+	return missing(slices.Concat(h.Overdue, h.Items), state)
+}
+
+// absentManager returns the manager that has yet to take back a NIC with the given state. It
+// is nil if the addresses are no longer those that the return gave it: somebody has taken over.
+func (h *handover) absentManager(state *ipstate.State) *netmanager.Tenure {
+	isStatic := func(item ipstate.Item) bool { return item.Kind == "address" && !strings.HasPrefix(item.Key, leasedIn) }
+	if slices.ContainsFunc(missing(h.Items, state), isStatic) {
+		return nil
+	}
+	return h.Absent
 }
 
 // Outstanding lists what the last return of a NIC left to a routing daemon or a
 // network manager, and that is not back yet. The NIC must be on the host.
 func (l *Lender) Outstanding(_ context.Context, device nic.Device) ([]ipstate.Item, error) {
 	h, err := l.readHandover(device.ID)
-	if h == nil || len(h.Items) == 0 {
+	if h == nil {
 		return nil, err
 	}
 	host, err := ipstate.Open(l.host.Netns)
@@ -134,5 +172,5 @@ func (l *Lender) Outstanding(_ context.Context, device nic.Device) ([]ipstate.It
 	if err != nil {
 		return nil, err
 	}
-	return h.missingFrom(state), nil
+	return h.outstanding(state), nil
 }

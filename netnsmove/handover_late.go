@@ -32,7 +32,10 @@ func handOverLate(ctx context.Context, t *transaction, id string) error {
 	if err != nil {
 		return err
 	}
-	if status, err := node.Status(device.Index); !status.External {
+	status, err := node.Status(device.Index)
+	if status.Profile != "" && !status.Written.Equal(h.Absent.Written) { // it has the NIC again
+		return t.lender.forgetAbsent(id)
+	} else if !status.External {
 		return err
 	}
 	r, err := foreignRecord(ctx, t.host, ForeignLoan{Owner: Owner{ID: "handover"}, Name: device.Name, HostName: device.Name})
@@ -42,18 +45,25 @@ func handOverLate(ctx context.Context, t *transaction, id string) error {
 	if r.state, err = t.host.state.Capture(device.Name); err != nil {
 		return err
 	}
-	r.state.DaemonProtocols, r.Manager = t.lender.daemons, h.Absent
+	if r.state.DaemonProtocols, r.Manager = t.lender.daemons, h.absentManager(r.state); r.Manager == nil {
+		return t.lender.forgetAbsent(id)
+	}
 	if _, err := t.run(ctx, verbAdopt, adoption{t.lender.store, r}); err != nil {
 		return err
 	}
 	if err := giveBack(ctx, t, r).Err; err != nil {
 		return err
 	}
-	if h, err = t.lender.readHandover(id); h == nil {
+	return t.lender.forgetAbsent(id) // a manager that is there and refuses is not asked for ever
+}
+
+func (l *Lender) forgetAbsent(id string) error {
+	h, err := l.readHandover(id)
+	if h == nil {
 		return err
 	}
-	h.Absent = nil // a manager that is there and refuses is not asked for ever
-	return t.lender.writeHandover(id, h)
+	h.Absent = nil
+	return l.writeHandover(id, h)
 }
 
 // handOverAll does that for each NIC that needs it.

@@ -44,7 +44,7 @@ func (c *claim) lacksSomething(t *transaction) bool {
 		return false
 	}
 	state, err := t.host.state.Capture(c.device.Name)
-	return err == nil && len(c.carried(h.missingFrom(state))) > 0
+	return err == nil && len(c.carried(missing(h.Items, state))) > 0
 }
 
 // carried returns those of the items that the claim asks to have in its pod.
@@ -66,8 +66,8 @@ func planOwners(l *lending) {
 	if err != nil {
 		r.Warnings = append(r.Warnings, "cannot tell whether the pod lacks something: "+err.Error())
 	} else if h != nil {
-		tenure = cmp.Or(tenure, h.Absent)
-		r.Warnings = append(r.Warnings, warnOfMissing(l.claim.carried(h.missingFrom(r.state)))...)
+		tenure = cmp.Or(tenure, h.absentManager(r.state))
+		r.Warnings = append(r.Warnings, warnOfMissing(l.claim.carried(h.outstanding(r.state)))...)
 	}
 	r.Manager, r.Delegated = tenure, r.state.Delegated()
 	if tenure != nil {
@@ -79,10 +79,10 @@ func planOwners(l *lending) {
 func warnOfMissing(items []ipstate.Item) (warnings []string) {
 	const most = 20
 	for _, item := range items[:min(len(items), most)] {
-		warnings = append(warnings, fmt.Sprintf("not carried: %s %s, which %s has not put back since the last loan", item.Kind, item.Key, item.Owner))
+		warnings = append(warnings, fmt.Sprintf("not carried: %s %s, which %s has not put back since an earlier loan", item.Kind, item.Key, item.Owner))
 	}
 	if len(items) > most {
-		warnings = append(warnings, fmt.Sprintf("not carried: %d more that are not back since the last loan", len(items)-most))
+		warnings = append(warnings, fmt.Sprintf("not carried: %d more that are not back since an earlier loan", len(items)-most))
 	}
 	return warnings
 }

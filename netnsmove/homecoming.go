@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net"
 	"slices"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -30,7 +29,7 @@ func bringHome(ctx context.Context, b *returning, at *location) error {
 	}
 	if at.netns != host {
 		restoreAutonegEarly(r, at)
-		restoreMACEarly(r, at)
+		restoreEarly(r, at)
 	}
 	link, nameLost, err := fetch(b.tx, r, at, want.Link)
 	if err != nil {
@@ -46,23 +45,30 @@ func bringHome(ctx context.Context, b *returning, at *location) error {
 	// back before the link's own, since a VF refuses a MAC while its PF dictates another.
 	vfErr := b.resetVF(ctx)
 	if isFirst && r.Manager != nil {
+		if at.netns != host {
+			want.Link.MTU = 0 // see restoreEarly
+		}
 		return errors.Join(vfErr, beginManagerTurn(b, link, want))
 	}
-	if err := restoreLink(b, link, &want, only, nameLost); err != nil || len(b.resume.Left) > 0 {
+	if err := restoreLink(b, link, &want, only, nameLost); err != nil || b.resume == nil || len(b.resume.Left) > 0 {
 		return errors.Join(vfErr, err)
 	}
 	return errors.Join(vfErr, finishLink(host, r, link.Index))
 }
 
-// restoreMACEarly lets a network manager that knows the link by its MAC recognise it on
-// arrival. If this fails, the restore on the host does it and reports why not.
-func restoreMACEarly(r *record, at *location) {
-	mac, err := net.ParseMAC(r.state.Link.MAC)
-	if err != nil || slices.Equal(mac, at.link.MAC) || r.HostVF != nil { // a PF may be dictating it
-		return
+// restoreEarly sets the MAC before the move, as a network manager may know the link by it, and the
+// MTU, which a manager may set as soon as the link arrives. What fails here is left to the restore.
+func restoreEarly(r *record, at *location) {
+	var attrs rtnl.Attrs
+	// A PF may still be dictating a VF's address.
+	if mac, err := net.ParseMAC(r.state.Link.MAC); err == nil && !slices.Equal(mac, at.link.MAC) && r.HostVF == nil {
+		attrs = attrs.Put(unix.IFLA_ADDRESS, mac)
 	}
-	if at.netns.conn.SetFlags(at.link.Index, 0, unix.IFF_UP) == nil {
-		_ = at.netns.conn.SetLink(at.link.Index, rtnl.Attrs{}.Put(unix.IFLA_ADDRESS, mac))
+	if mtu := r.state.Link.MTU; r.Manager != nil && int(mtu) != at.link.MTU {
+		attrs = attrs.PutU32(unix.IFLA_MTU, mtu)
+	}
+	if attrs != nil && setDown(at.netns, at.link) == nil {
+		_ = at.netns.conn.SetLink(at.link.Index, attrs)
 	}
 }
 
@@ -73,7 +79,7 @@ func beginManagerTurn(b *returning, link rtnl.Link, want ipstate.State) error {
 		return err
 	}
 	b.add(ipstate.Report{Restored: report.Restored})
-	b.turn = &managerTurn{index: link.Index, hasSettings: len(report.Left) == 0, reminded: time.Now()}
+	b.turn = newManagerTurn(link.Index, len(report.Left) == 0)
 	return nil
 }
 
@@ -95,21 +101,22 @@ func restoreLink(b *returning, link rtnl.Link, want *ipstate.State, only []ipsta
 	b.add(report)
 	b.report.Delegated = append(report.Delegated, delegated...)
 	b.resume = &resumePoint{Index: link.Index, Left: append([]ipstate.Item{}, report.Left...)}
-	if only == nil {
-		noteHandover(b)
+	if only != nil {
+		return nil
+	}
+	switch turn := b.turn; {
+	case turn == nil || turn.progress.Done:
+	case turn.lacksCarrier: // when that comes, it will keep off or remove what was added by hand
+		b.waitFor("manager", b.record.Manager.Manager, "it cannot take the NIC back without carrier")
+		b.resume = nil
+	default:
+		b.skip("manager", b.record.Manager.Manager, turn.complaint())
+	}
+	// The NIC is home, so this must not fail the return.
+	if err := b.tx.lender.noteHandover(b.record, b.turn); err != nil {
+		b.tx.lender.log.Warn("the next loan will not know what to wait for", "nic", b.record.ID, "error", err)
 	}
 	return nil
-}
-
-// noteHandover tells the next loan what to wait for. The NIC is home, so failing to is no error.
-func noteHandover(b *returning) {
-	r := b.record
-	if b.turn != nil && !b.turn.progress.Done {
-		b.skip("manager", r.Manager.Manager, b.turn.complaint())
-	}
-	if err := b.tx.lender.writeHandover(r.ID, newHandover(r, b.turn)); err != nil {
-		b.tx.lender.log.Warn("the next loan will not know what to wait for", "nic", r.ID, "error", err)
-	}
 }
 
 // finishLink announces a link that is whole again, and takes its tag off.

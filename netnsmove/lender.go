@@ -40,7 +40,8 @@ type Options struct {
 	ReturnWait time.Duration
 	// OwnerWait is for how long after a return the next loan or reservation waits for a
 	// routing daemon or network manager to put back its part. The loan then warns of
-	// what is missing. Zero means 10 seconds, and negative not at all.
+	// what is missing. A return also waits this much longer for the carrier of a NIC that
+	// a network manager is to take back. Zero means 10 seconds, and negative not at all.
 	OwnerWait time.Duration
 	// DaemonProtocols holds the RTPROT_* numbers of routing daemons, whose routes are
 	// carried into the pod but neither restored nor edited. Nil means

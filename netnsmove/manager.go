@@ -2,6 +2,7 @@ package netnsmove
 
 import (
 	"context"
+	"maps"
 	"time"
 
 	"github.com/niclend/niclend/internal/netmanager"
@@ -26,11 +27,19 @@ func findManager(host *netns, index int) (*netmanager.Tenure, error) {
 type managerTurn struct {
 	index       int  // of the link
 	hasSettings bool // the first go left nothing
+	began       time.Time
 	reminded    time.Time
+	lastUndone  time.Time // when the manager was last seen without the link's addresses
 
-	over     bool
-	progress netmanager.Progress
-	failure  error // the last reason why it could not be asked, or looked at
+	over         bool
+	lacksCarrier bool // the link had carrier before the loan
+	progress     netmanager.Progress
+	failure      error // the last reason why it could not be asked, or looked at
+}
+
+func newManagerTurn(index int, hasSettings bool) *managerTurn {
+	now := time.Now()
+	return &managerTurn{index: index, hasSettings: hasSettings, began: now, reminded: now, lastUndone: now}
 }
 
 // settingsOf returns the part of a state that does not make a link look configured.
@@ -49,9 +58,10 @@ func (m *managerTurn) poll(ctx context.Context, host *netns, r *record, isLast b
 		device, err = host.find(ctx, nic.Selector{Name: host.conn.LinkName(m.index)})
 	}
 	if err == nil {
+		m.lacksCarrier = r.state.Link.Carrier && !device.Carrier
 		m.progress, err = node.Progress(r.Manager, r.state, device.Index, device.Addresses)
 	}
-	// It usually acts by itself within this time.
+	// A manager usually starts within this time, and adds the rest within it after the addresses.
 	const interval = 250 * time.Millisecond
 	if err == nil && !m.progress.Done && (isLast || time.Since(m.reminded) > interval) {
 		err = node.Remind(ctx, r.Manager, device.Name)
@@ -60,25 +70,36 @@ func (m *managerTurn) poll(ctx context.Context, host *netns, r *record, isLast b
 	if err != nil {
 		m.failure = err
 	}
-	m.over = m.progress.Done || isLast
+	if !m.progress.Done {
+		m.lastUndone = time.Now()
+	}
+	m.over = isLast || m.progress.Done && (m.progress.Settled || time.Since(m.lastUndone) > interval)
 }
 
 // remainder returns what the second go restores, and what it leaves to the manager. If that
 // has not come, everything is restored but what its profile has lost during the loan.
 func (m *managerTurn) remainder(tenure *netmanager.Tenure, state *ipstate.State) (*ipstate.State, []ipstate.Item) {
 	now := m.progress.Now
-	if !m.progress.Done {
-		if now == nil || now.Digest == "" {
-			return state, nil
-		}
+	switch {
+	case now == nil:
+		return state, nil
+	case !m.progress.Done:
 		rest, dropped := tenure.Split(state, now)
 		return rest, tenure.Items(dropped)
 	}
 	rest, theirs := tenure.Split(state, nil)
-	rest.Link.Carrier = false
-	if now.Digest != tenure.Digest && m.hasSettings { // the new profile may have changed these
-		rest.Link.MTU, rest.Link.MAC, rest.Sysctls, rest.Ethtool = 0, "", nil, ipstate.Ethtool{}
+	isChanged := now.Digest != tenure.Digest
+	if !isChanged { // so whatever static item it has not brought back is the administrator's
+		rest, _ = tenure.Dynamic().Split(state, nil)
 	}
+	if isChanged && m.hasSettings { // the new profile may have changed these
+		rest.Link.MAC, rest.Sysctls, rest.Ethtool = "", nil, ipstate.Ethtool{}
+	}
+	if isChanged && now.SetsMTU {
+		rest.Link.MTU, rest.Sysctls = 0, maps.Clone(rest.Sysctls)
+		delete(rest.Sysctls, "ipv6.conf.mtu")
+	}
+	rest.Link.Carrier = false
 	return rest, tenure.Items(theirs)
 }
 

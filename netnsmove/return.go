@@ -26,8 +26,8 @@ type Report struct {
 // repeated, and does nothing for an owner who holds nothing. A NIC that no
 // longer exists counts as returned.
 //
-// It waits for at most Options.ReturnWait, or until ctx ends; a step that has
-// begun is completed. An error that matches ErrUnfinished need not hold up a
+// It waits for at most Options.ReturnWait, with Options.OwnerWait on top for a managed
+// NIC without carrier, or until ctx ends; a step that has begun is completed. An error that matches ErrUnfinished need not hold up a
 // teardown: the record keeps what is left. Any other error is worth a retry.
 func (l *Lender) Return(ctx context.Context, owner Owner) error {
 	_, err := l.ReturnAll(ctx, []Owner{owner})

@@ -17,9 +17,10 @@ type returning struct {
 	tx     *transaction
 	record *record
 
-	began  time.Time
-	resume *resumePoint
-	turn   *managerTurn // set once a network manager has been given its turn
+	began   time.Time
+	resume  *resumePoint
+	isRetry bool         // an earlier return has stopped unfinished
+	turn    *managerTurn // set once a network manager has been given its turn
 	// report adds up all attempts, but only the last one counts for what is left.
 	report   ipstate.Report
 	thorough bool // this attempt searches every namespace
@@ -30,6 +31,7 @@ type returning struct {
 // plan takes the resume point out of the record. If this return is killed, the next must
 // not mistake what it had not got to for the administrator's changes.
 func (b *returning) plan(context.Context) (*record, error) {
+	b.isRetry = len(b.record.Unfinished) > 0
 	b.began, b.resume = time.Now(), b.record.takeResumePoint()
 	return b.record, nil
 }
@@ -72,6 +74,10 @@ func (b *returning) isOutOfTime(ctx context.Context) bool {
 func (b *returning) await(ctx context.Context) (done bool, _ error) {
 	switch {
 	case b.turn != nil && !b.turn.over:
+		// Real links take seconds to get carrier, and a manager's time starts only then.
+		if b.turn.lacksCarrier && !b.isRetry && time.Since(b.turn.began) < b.tx.lender.ownerWait {
+			b.began = time.Now()
+		}
 		if b.turn.poll(ctx, b.tx.host, b.record, b.isOutOfTime(ctx)); !b.turn.over {
 			return false, nil
 		}

@@ -1,6 +1,7 @@
 package netmanager
 
 import (
+	"net/netip"
 	"path/filepath"
 	"strconv"
 )
@@ -13,7 +14,10 @@ func (n Node) networkdStatus(index int) (Status, error) {
 	if admin != "configuring" && admin != "configured" {
 		return Status{}, err
 	}
-	return Status{Manager: Networkd, Profile: state.get("NETWORK_FILE"), Settled: admin == "configured", Written: written}, nil
+	status := Status{Manager: Networkd, Profile: state.get("NETWORK_FILE"), Settled: admin == "configured", Written: written}
+	lease, err := n.read("/run/systemd/netif/leases/" + strconv.Itoa(index))
+	status.Lease, _ = netip.ParseAddr(lease.get("ADDRESS")) // zero if there is none
+	return status, err
 }
 
 // networkdProfile returns a .network file with its drop-ins, or nothing if it is gone.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"net/netip"
 	"path/filepath"
 	"strconv"
 	"time"
@@ -24,6 +25,7 @@ func (n Node) networkManagerStatus(index int) (Status, error) {
 			return status, err
 		}
 		status.Profile, status.Settled = uuid, true
+		status.Lease, _ = netip.ParseAddr(state.get("dhcp4.ip_address")) // zero if there is none
 	}
 	return status, nil
 }

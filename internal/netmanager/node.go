@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -67,6 +68,8 @@ type Status struct {
 	// Profile is the UUID of NetworkManager's connection, or the path of networkd's
 	// .network file. It is empty where NetworkManager has activated none of its own.
 	Profile string
+	// Lease is the address from DHCP, if any.
+	Lease netip.Addr
 	// External says that NetworkManager has found the link configured, and keeps off.
 	External bool
 	// Settled says that the manager has done all that it is going to.

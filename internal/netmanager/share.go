@@ -11,19 +11,23 @@ import (
 
 // The kernel does not say who made an address, and managers mark their routes as
 // "static", as administrators do. So an item is the manager's if it is leased or
-// learnt, or if the profile names its address.
+// learnt, or if the profile names its address. That can claim too much, and decides
+// what is restored only where the profile has changed during a loan.
 
 func (t *Tenure) names(addr netip.Addr) bool { return slices.Contains(t.Named, addr) }
 
 func (t *Tenure) assigns(addr netip.Addr) bool { return slices.Contains(t.Assigned, addr) }
 
-func isLeased(a ipstate.Address) bool {
-	return a.Lifetime != nil && a.Lifetime.Valid != ipstate.Forever
+func (t *Tenure) isLeased(a ipstate.Address) bool {
+	return a.Lifetime != nil && a.Lifetime.Valid != ipstate.Forever || a.Prefix.Addr() == t.Lease
 }
+
+// Dynamic returns a tenure that owns only what is leased or learnt.
+func (t *Tenure) Dynamic() *Tenure { return &Tenure{Manager: t.Manager, Lease: t.Lease} }
 
 func (t *Tenure) owns(a ipstate.Address) bool {
 	madeItsOwnLinkLocal := a.Prefix.Addr().IsLinkLocalUnicast() && a.Flags&unix.IFA_F_NOPREFIXROUTE != 0
-	return isLeased(a) || t.assigns(a.Prefix.Addr()) || madeItsOwnLinkLocal
+	return t.isLeased(a) || t.assigns(a.Prefix.Addr()) || madeItsOwnLinkLocal
 }
 
 // ownsRoute leaves a route that other links share to niclend, which has taken the link out of it.
@@ -47,7 +51,7 @@ func (t *Tenure) ownsRoute(r ipstate.Route, state *ipstate.State) bool {
 
 func (t *Tenure) ownsRule(r ipstate.Rule) bool {
 	named := func(p netip.Prefix) bool { return !p.IsValid() || t.names(p.Addr()) }
-	return r.Protocol == unix.RTPROT_STATIC && (r.Source.IsValid() || r.Destination.IsValid()) && named(r.Source) && named(r.Destination)
+	return r.Protocol == unix.RTPROT_STATIC && t.Digest != "" && named(r.Source) && named(r.Destination)
 }
 
 // Split divides a link's addresses, routes and rules into the manager's and the rest.

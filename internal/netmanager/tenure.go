@@ -18,11 +18,15 @@ type Tenure struct {
 	Manager string    `json:"manager"`
 	Profile string    `json:"profile"`
 	Written time.Time `json:"written"`
+	// Lease tells a lease that never ends from a static address.
+	Lease netip.Addr `json:"lease,omitzero"`
 	// Assigned holds the addresses that the profile gives the link, and Named all IP
 	// addresses in it. Digest stands for its text, which can hold secrets.
 	Assigned []netip.Addr `json:"assigned,omitempty"`
 	Named    []netip.Addr `json:"named,omitempty"`
 	Digest   string       `json:"digest,omitempty"`
+	// SetsMTU says that the profile has a word on the MTU.
+	SetsMTU bool `json:"-"`
 }
 
 // Tenure returns nil if no manager has configured the link with an index.
@@ -31,7 +35,7 @@ func (n Node) Tenure(index int) (*Tenure, error) {
 	if status.Profile == "" || err != nil {
 		return nil, err
 	}
-	return n.withProfile(Tenure{Manager: status.Manager, Profile: status.Profile, Written: status.Written})
+	return n.withProfile(Tenure{Manager: status.Manager, Profile: status.Profile, Written: status.Written, Lease: status.Lease})
 }
 
 // withProfile returns t with its profile as that is now. The Digest is empty if it is gone.
@@ -45,7 +49,7 @@ func (n Node) withProfile(t Tenure) (*Tenure, error) {
 		return nil, err
 	}
 	t.Assigned, t.Named = text.addresses()
-	t.Digest = ""
+	t.Digest, t.SetsMTU = "", strings.Contains(strings.ToLower(string(text)), "\nmtu")
 	if text != "" {
 		t.Digest = fmt.Sprintf("%.8x", sha256.Sum256([]byte(text)))
 	}
@@ -79,6 +83,8 @@ func (s settings) addresses() (assigned, named []netip.Addr) {
 type Progress struct {
 	// Done says that the manager has the link again, and has given it its addresses.
 	Done bool
+	// Settled says that it has also done all else that it is going to.
+	Settled bool
 	// Now is the tenure with its profile as that is now.
 	Now *Tenure
 }
@@ -105,7 +111,7 @@ func (n Node) Progress(t *Tenure, state *ipstate.State, index int, addresses []n
 			continue
 		case now.assigns(a.Prefix.Addr()) && t.owns(a):
 			proven = slices.ContainsFunc(addresses, func(p netip.Prefix) bool { return p.Addr() == a.Prefix.Addr() })
-		case isLeased(a) && now.Digest == t.Digest:
+		case t.isLeased(a) && now.Digest == t.Digest:
 			proven = slices.ContainsFunc(addresses, isLease)
 		default:
 			continue
@@ -114,7 +120,7 @@ func (n Node) Progress(t *Tenure, state *ipstate.State, index int, addresses []n
 			break
 		}
 	}
-	return Progress{Done: proven, Now: now}, nil
+	return Progress{Done: proven, Settled: status.Settled, Now: now}, nil
 }
 
 // Remind asks the manager to take a link back. NetworkManager does not do so by itself if

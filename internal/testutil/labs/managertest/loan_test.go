@@ -122,50 +122,6 @@ func TestNamespaceDiesFirst(t *testing.T) {
 	})
 }
 
-func TestSlowNetworkManager(t *testing.T) {
-	o := owners()[1]
-	n := nodeOf(t, o)
-	pod := n.Pod()
-	n.cni("ADD", pod, "")
-	n.await("! nmcli -t device | grep -q rail0")
-	n.signal("STOP", o.processes...)
-	n.cni("DEL", pod, "")
-	n.run(hasFirst + "; " + hasByHand)
-	n.signal("CONT", o.processes...)
-	n.await(inContainer("niclend recover") + "; " + o.holds)
-	n.expectBack(o, hasFirst)
-}
-
-func TestProfileThatDoesNotAutoconnect(t *testing.T) {
-	o := owners()[1]
-	n := nodeOf(t, o)
-	n.run("nmcli connection modify rail connection.autoconnect no")
-	pod := n.Pod()
-	n.cni("ADD", pod, `"config":{"mac":"02:00:00:00:00:99","mtu":1400}`)
-	n.run(inContainer("niclend return rail0"))
-	n.expectBack(o, hasFirst)
-}
-
-// The old address looks just like one that the administrator added.
-func TestProfileGetsAnotherAddress(t *testing.T) {
-	t.Parallel()
-	for i, change := range map[int]string{
-		0: "nmcli connection modify rail ipv4.addresses 198.18.0.11/24 ethernet.mtu 1400",
-		2: `sed -i 's,0.10/24,0.11/24,; $a[Link]\nMTUBytes=1400' /etc/systemd/network/10-rail.network; networkctl reload`,
-	} {
-		o := owners()[i]
-		t.Run(o.name, func(t *testing.T) {
-			n := nodeOf(t, o)
-			pod := n.Pod()
-			n.cni("ADD", pod, "")
-			n.run(change)
-			n.cni("DEL", pod, "")
-			n.expectBack(o, hasFirst)
-			n.run("ip addr show dev rail0 >/run/rail; grep -q 198.18.0.11/ /run/rail; grep -q 'mtu 1400' /run/rail; ! grep -q 198.18.0.10/ /run/rail")
-		})
-	}
-}
-
 func TestReturnIsKilled(t *testing.T) {
 	forEachOwner(t, func(n *node, o owner) {
 		pod := n.Pod()

@@ -80,8 +80,12 @@ func owners() []owner {
 
 // serveDHCP has the switch give out leases with a route, which are renewed every few seconds.
 func (n *node) serveDHCP(route string) {
+	n.serveLeases("198.18.0.10,198.18.0.10,2m --dhcp-option=option:T1,3 --dhcp-option=option:T2,60", route)
+}
+
+func (n *node) serveLeases(leases, route string) {
 	n.start("dnsmasq", "nsenter --net=$SWITCH dnsmasq --no-daemon --conf-file=/dev/null --port=0 --no-ping --dhcp-authoritative "+
-		"--dhcp-range=198.18.0.10,198.18.0.10,2m --dhcp-option=option:T1,3 --dhcp-option=option:T2,60 --dhcp-option=option:router "+
+		"--dhcp-range="+leases+" --dhcp-option=option:router "+
 		"--dhcp-option=option:classless-static-route,"+route+",198.18.0.1")
 	n.await("nsenter --net=$SWITCH ss -uln | grep -q :67")
 }
