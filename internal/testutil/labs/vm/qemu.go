@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/niclend/niclend/internal/testutil/labs/internal/labenv"
 )
@@ -63,16 +64,38 @@ func (m *machine) install(ctx context.Context) (err error) {
 }
 
 // boot runs a shell script in a new guest, copies its output to out, and returns an error unless it exits with 0.
-func (m *machine) boot(ctx context.Context, job string, out io.Writer) error {
+// On a busy machine an emulated guest now and then hangs while it loads its drivers. It is then booted anew.
+func (m *machine) boot(ctx context.Context, job string, out io.Writer) (err error) {
+	for range 3 {
+		if err = m.bootOnce(ctx, job, out); !errors.Is(err, errNoStart) {
+			break
+		}
+		fmt.Fprintln(os.Stderr, "vm lab:", errNoStart)
+	}
+	return err
+}
+
+var errNoStart = errors.New("the guest hung before it started its job")
+
+func (m *machine) bootOnce(ctx context.Context, job string, out io.Writer) error {
 	m.boots++
 	share := filepath.Join(m.state.Dir, fmt.Sprint("boot", m.boots))
 	console := filepath.Join(m.state.LogDir, fmt.Sprintf("console%d.log", m.boots))
 	err := errors.Join(os.Mkdir(share, 0o755),
-		os.WriteFile(filepath.Join(share, "job"), []byte(job), 0o644),
+		os.WriteFile(filepath.Join(share, "job"), []byte(": >/lab/started\n"+job), 0o644),
 		os.WriteFile(filepath.Join(share, "repo"), []byte(m.repo), 0o644))
 	if err != nil {
 		return err
 	}
+
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	watchdog := time.AfterFunc(labenv.Patience, func() {
+		if _, err := os.Stat(filepath.Join(share, "started")); err != nil {
+			cancel(errNoStart)
+		}
+	})
+	defer watchdog.Stop()
 
 	root := filepath.Join(m.debian, "qemu")
 	qemu := exec.CommandContext(ctx, root+"/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2", append([]string{
