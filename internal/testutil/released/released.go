@@ -8,9 +8,11 @@ import (
 	"encoding/json"
 	"errors"
 	"io/fs"
+	"maps"
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -83,10 +85,26 @@ func ReadLoan(t testing.TB, file string, host, pod *netlab.NS) *Loan {
 	detail.at("link").replace("parent", link.ParentIndex)
 	detail.replace("restoredIndex", link.Index)
 	state := l.record.at("state")
+	// A release records none of these on a kernel that does not report them.
+	if link.ParentDev == "" {
+		delete(detail.at("link"), "busDevice")
+	}
+	for key, size := range map[string]uint32{"groMaxSize": link.GROMaxSize, "gsoIPv4MaxSize": link.GSOIPv4MaxSize, "groIPv4MaxSize": link.GROIPv4MaxSize} {
+		if size == 0 {
+			delete(state.at("link"), key)
+		}
+	}
 	must(t, host.Do(func() error {
 		return errors.Join(fitSysctls(state.at("sysctls"), name), fitFeatures(state.at("ethtool").at("features"), name))
 	}))
 	return l
+}
+
+// KeepEthtool drops the ethtool settings and private flags that the running kernel's driver lacks.
+func (l *Loan) KeepEthtool(settings, privateFlags []string) {
+	for group, known := range map[string][]string{"settings": settings, "privateFlags": privateFlags} {
+		maps.DeleteFunc(l.record.at("state").at("ethtool").at(group), func(key string, _ any) bool { return !slices.Contains(known, key) })
+	}
 }
 
 // Expand fills in a netlab script. POD becomes the path of the pod's namespace, TAG

@@ -1,12 +1,15 @@
 package vmtest
 
 import (
+	"maps"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/niclend/niclend/internal/testutil/labs/vm"
 	"github.com/niclend/niclend/internal/testutil/released"
+	"github.com/niclend/niclend/ipstate"
 	"github.com/niclend/niclend/netnsmove"
 )
 
@@ -55,6 +58,14 @@ func (r *rig) moveByHand() {
 func (r *rig) finishReleased(file string, lendByHand func()) {
 	restored := r.remember()
 	loan := released.ReadLoan(r.t, filepath.Join("testdata/records", file), r.host, r.pod)
+	if r.host.HasLink(r.t, r.nic.Name) {
+		host, err := ipstate.Open("")
+		must(r.t, err)
+		defer host.Close()
+		live, err := host.Capture(r.nic.Name)
+		must(r.t, err)
+		loan.KeepEthtool(slices.Collect(maps.Keys(live.Ethtool.Settings)), slices.Collect(maps.Keys(live.Ethtool.PrivateFlags)))
+	}
 	lendByHand()
 	loan.Install(r.t, netnsmove.DefaultStateDir)
 	must(r.t, r.Check(r.t.Context(), r.request().Owner))
