@@ -148,7 +148,7 @@ func TestReturnLeavesWhatOthersChanged(t *testing.T) {
 	t.Parallel()
 	const (
 		before = `route add 198.18.0.0/24 nexthop via 192.0.2.1 nexthop via 203.0.113.1
-			route add 198.18.1.0/24 via 192.0.2.1; rule add from 192.0.2.10 table 9 pref 9`
+			route add 198.18.1.0/24 via 192.0.2.1; rule add from 192.0.0.0/8 table 9 pref 9`
 		meanwhile = "route add 198.18.2.0/24 via 203.0.113.1; rule del pref 9\n"
 	)
 	n := newNode(t)
