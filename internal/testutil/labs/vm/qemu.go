@@ -64,15 +64,25 @@ func (m *machine) install(ctx context.Context) (err error) {
 }
 
 // boot runs a shell script in a new guest, copies its output to out, and returns an error unless it exits with 0.
-// On a busy machine an emulated guest now and then hangs while it loads its drivers. It is then booted anew.
+// On a busy machine an emulated guest now and then hangs while it loads its drivers, or QEMU trips
+// over an assertion of its own. The guest is then booted anew.
 func (m *machine) boot(ctx context.Context, job string, out io.Writer) (err error) {
 	for range 3 {
-		if err = m.bootOnce(ctx, job, out); !errors.Is(err, errNoStart) {
+		if err = m.bootOnce(ctx, job, out); !errors.Is(err, errNoStart) && !aborted(err) {
 			break
 		}
-		fmt.Fprintln(os.Stderr, "vm lab:", errNoStart)
+		fmt.Fprintln(os.Stderr, "vm lab:", err)
 	}
 	return err
+}
+
+func aborted(err error) bool {
+	exit, ok := errors.AsType[*exec.ExitError](err)
+	if !ok {
+		return false
+	}
+	status, ok := exit.Sys().(syscall.WaitStatus)
+	return ok && status.Signaled() && status.Signal() == syscall.SIGABRT
 }
 
 var errNoStart = errors.New("the guest hung before it started its job")
