@@ -104,6 +104,11 @@ func (n *Namespace) AddRoute(r Route) error {
 	return wrap("add route", r, newRouteTable(n.conn).add(r, appendRoute))
 }
 
+// PrependRoute is AddRoute, but an IPv4 route goes ahead of its equals, and so wins.
+func (n *Namespace) PrependRoute(r Route) error {
+	return wrap("add route", r, newRouteTable(n.conn).add(r, prependRoute))
+}
+
 // DeleteRoute removes a route. The error matches syscall.ESRCH if it is not there.
 func (n *Namespace) DeleteRoute(r Route) error {
 	return wrap("delete route", r, newRouteTable(n.conn).delete(r))

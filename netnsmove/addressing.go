@@ -2,6 +2,7 @@ package netnsmove
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"reflect"
@@ -33,12 +34,42 @@ func (a Addressing) config() Config {
 // earlier addressing or none; the next SetAddressing, Reconcile or return removes what
 // a crash left half done.
 //
+// For a device that is driven from user space, the addresses and routes are only recorded.
+//
 // The error matches ErrNoLoan if the owner has no NIC in a pod, ErrDrift if the link
-// has left the pod, and ErrInvalid for a bad value or a device that has no link.
+// has left the pod, and ErrInvalid for a bad value.
 func (l *Lender) SetAddressing(ctx context.Context, owner Owner, a Addressing) (Loan, error) {
 	if err := a.config().Validate(); err != nil {
 		return Loan{}, err
 	}
+	return l.readdress(ctx, owner, func(t *transaction, r *record) error { return setAddressing(ctx, t, r, a) })
+}
+
+// WithdrawAddressing takes off what SetAddressing added, before the addresses are given
+// back to whoever allocated them. The link no longer has them or answers for them. But
+// until the return or the next SetAddressing, a socket that is bound to one of the IPv4
+// addresses can still send, which a DHCP release needs.
+//
+// It reports whether SetAddressing had added anything, and so whether that is now out of
+// use. An owner without a loan gives false and no error. It can be repeated, also after a crash.
+func (l *Lender) WithdrawAddressing(ctx context.Context, owner Owner) (withdrawn bool, _ error) {
+	_, err := l.readdress(ctx, owner, func(t *transaction, r *record) error {
+		if withdrawn = r.Added != nil; !withdrawn {
+			return nil
+		}
+		return withdrawAddressing(ctx, t, r)
+	})
+	switch {
+	case errors.Is(err, ErrNoLoan):
+		return false, nil
+	case errors.Is(err, ErrDrift): // a link loses its addresses when it leaves a namespace
+		return true, nil
+	}
+	return withdrawn && err == nil, err
+}
+
+// readdress runs change on the owner's standing loan, with that locked.
+func (l *Lender) readdress(ctx context.Context, owner Owner, change func(*transaction, *record) error) (Loan, error) {
 	peeked, err := lentTo(l.store, owner)
 	if err != nil {
 		return Loan{}, err
@@ -53,7 +84,7 @@ func (l *Lender) SetAddressing(ctx context.Context, owner Owner, a Addressing) (
 		err = fmt.Errorf("%w for %s", ErrNoLoan, owner)
 	}
 	if err == nil {
-		err = setAddressing(ctx, t, r, a)
+		err = change(t, r)
 	}
 	if err != nil {
 		return Loan{}, fmt.Errorf("%s %s: %w", verbAddress, peeked.ID, err)
@@ -66,7 +97,7 @@ type added struct {
 	Addressing Addressing `json:"addressing"`
 	// Pending says that it is being put on or taken off. After a crash it is taken off.
 	Pending bool            `json:"pending,omitempty"`
-	Undo    podnet.Addition `json:"undo"`
+	Undo    podnet.Addition `json:"undo,omitzero"`
 	// Rules are those of the loan's PodRules that it brought.
 	Rules []ipstate.Rule `json:"rules,omitempty"`
 	// Interface is the loan's without it.
@@ -97,12 +128,12 @@ func repairAddressing(ctx context.Context, t *transaction, r *record) error {
 }
 
 func setAddressing(ctx context.Context, t *transaction, r *record, a Addressing) error {
-	stands := r.Added != nil && !r.Added.Pending && reflect.DeepEqual(r.Added.Addressing.config().parsed(), a.config().parsed())
+	stands := r.Added != nil && r.Addressed && reflect.DeepEqual(r.Added.Addressing.config().parsed(), a.config().parsed())
 	if stands || r.Added == nil && a.isEmpty() {
 		return nil
 	}
 	if !r.hasLink() {
-		return &FieldError{Field: "owner", Value: r.Owner.String(), Reason: "holds a device that has no link"}
+		return noteAddressing(t, r, a)
 	}
 	pod, link, err := openLink(r)
 	if err != nil {
@@ -122,4 +153,33 @@ func setAddressing(ctx context.Context, t *transaction, r *record, a Addressing)
 		return withUndoError(err, remove(context.WithoutCancel(ctx)))
 	}
 	return nil
+}
+
+func withdrawAddressing(ctx context.Context, t *transaction, r *record) error {
+	if !r.hasLink() {
+		r.Interface, r.Addressed = r.Added.Interface, false
+		return t.save(r)
+	}
+	pod, link, err := openLink(r)
+	if err != nil {
+		return err
+	}
+	defer pod.close()
+	_, err = t.run(ctx, verbAddress, &addressWithdrawal{addressRemoval{tx: t, record: r, pod: pod, link: link}})
+	return err
+}
+
+// noteAddressing is setAddressing for a device that has no link. One write does it all.
+func noteAddressing(t *transaction, r *record, a Addressing) error {
+	if r.Added != nil {
+		r.Interface, r.Added = r.Added.Interface, nil
+	}
+	if r.Addressed = !a.isEmpty(); r.Addressed {
+		r.Added = &added{Addressing: a, Interface: r.Interface}
+		r.Interface.Routes = a.Routes
+		for _, address := range a.config().parsed().pod.Addresses {
+			r.Interface.Addresses = append(r.Interface.Addresses, address.Prefix)
+		}
+	}
+	return t.save(r)
 }

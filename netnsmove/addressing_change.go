@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/niclend/niclend/internal/podnet"
 	"github.com/niclend/niclend/internal/rtnl"
@@ -18,6 +19,7 @@ type addressAddition struct {
 	link    rtnl.Link
 	want    Addressing
 	podPlan *podnet.Plan
+	applied time.Time
 }
 
 // plan takes the node's lock, so that no other NIC of the pod picks the same table meanwhile.
@@ -39,7 +41,7 @@ func (c *addressAddition) plan(ctx context.Context) (*record, error) {
 		return nil, err
 	}
 	config := c.want.config()
-	config.SourceRouting, config.Sysctls = r.Config.SourceRouting, r.Config.Sysctls
+	config.SourceRouting, config.Sysctls, config.VRF = r.Config.SourceRouting, r.Config.Sysctls, r.Config.VRF
 	plan, undo := podnet.Extend(live, config.parsed().pod, pod)
 	var check checker
 	check.faults(plan.Faults)
@@ -53,15 +55,24 @@ func (c *addressAddition) plan(ctx context.Context) (*record, error) {
 }
 
 func (c *addressAddition) apply(context.Context) error {
-	return c.podPlan.Apply(c.pod.state, c.link.Name)
+	if err := c.podPlan.Apply(c.pod.state, c.link.Name); err != nil {
+		return err
+	}
+	link, more := &c.record.Interface, describe(c.podPlan)
+	link.Addresses = slices.Concat(link.Addresses, more.Addresses)
+	displaced := describe(&podnet.Plan{State: ipstate.State{Routes: c.podPlan.Displaced}}).Routes
+	kept := slices.DeleteFunc(slices.Clone(link.Routes), func(r Route) bool { return slices.Contains(displaced, r) })
+	link.Routes, link.Rules = slices.Concat(kept, more.Routes), slices.Concat(link.Rules, more.Rules)
+	c.applied = time.Now()
+	return announce(c.pod, more)
 }
 
 func (c *addressAddition) await(context.Context) (bool, error) {
-	link, more := &c.record.Interface, describe(c.podPlan)
-	link.Addresses = slices.Concat(link.Addresses, more.Addresses)
-	link.Routes, link.Rules = slices.Concat(link.Routes, more.Routes), slices.Concat(link.Rules, more.Rules)
-	c.record.Added.Pending = false
-	return true, announce(c.pod, more)
+	done, err := awaitGIDs(c.pod, c.record, c.applied)
+	if done {
+		c.record.Added.Pending, c.record.Addressed = false, true
+	}
+	return done, err
 }
 
 // addressRemoval is the change that takes an Addressing off, however much of it is there.
@@ -74,7 +85,7 @@ type addressRemoval struct {
 
 func (c *addressRemoval) plan(context.Context) (*record, error) {
 	r := c.record
-	r.Added.Pending, r.Interface = true, r.Added.Interface
+	r.Added.Pending, r.Addressed, r.Interface = true, false, r.Added.Interface
 	return r, nil
 }
 
@@ -95,5 +106,21 @@ func (c *addressRemoval) await(context.Context) (bool, error) {
 	r := c.record
 	r.PodRules = slices.DeleteFunc(r.PodRules, func(rule ipstate.Rule) bool { return slices.Contains(r.Added.Rules, rule) })
 	r.Added = nil
+	return true, nil
+}
+
+// addressWithdrawal is a removal that leaves a way to send from the addresses. The record
+// keeps the Addressing, by which a later removal or the return finds that way and ends it.
+type addressWithdrawal struct{ addressRemoval }
+
+func (c *addressWithdrawal) apply(ctx context.Context) error {
+	if err := c.addressRemoval.apply(ctx); err != nil {
+		return err
+	}
+	return c.record.Added.Undo.KeepSending(c.pod.state, c.link.Name)
+}
+
+func (c *addressWithdrawal) await(context.Context) (bool, error) {
+	c.record.Added.Pending = false
 	return true, nil
 }

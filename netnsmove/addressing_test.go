@@ -1,8 +1,15 @@
 package netnsmove_test
 
 import (
+	"errors"
 	"fmt"
+	"net"
+	"slices"
+	"strings"
 	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/niclend/niclend/internal/testutil/killer"
 	"github.com/niclend/niclend/internal/testutil/netlab"
@@ -173,4 +180,127 @@ func TestAddressingKilledAtEveryStep(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestWithdrawnAddressesCanOnlySend(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	n.Switch.IP(t, "addr add 198.18.0.1/32 dev lo")
+	req, empty := n.bare(), oracle.Remember(t, n.pod.Path)
+	withdraw := func(want bool) {
+		t.Helper()
+		if withdrawn, err := n.WithdrawAddressing(t.Context(), req.Owner); withdrawn != want || err != nil {
+			t.Fatalf("withdrawn: %t, %v", withdrawn, err)
+		}
+	}
+	withdraw(false)
+	n.lend(req)
+	withdraw(false)
+	without := oracle.Remember(t, n.pod.Path)
+	if !n.setAddressing(req.Owner, lease("192.0.2.50")).Addressed {
+		t.Error("the loan does not show its addressing")
+	}
+	for range 2 {
+		withdraw(true)
+		if got := n.pod.Addrs(t, "net1"); len(got) > 0 || n.loans()[0].Addressed {
+			t.Errorf("the link has %v, and the loan is %+v", got, n.loans()[0])
+		}
+		n.expectRoute(n.pod, "198.18.0.1", "", "eth0")
+		n.expectRoute(n.pod, "198.18.0.1", "192.0.2.50", "net1")
+	}
+	// Whoever gets the address next must not find it taken.
+	n.Switch.IP(t, "link set sw-nic0 down; link set sw-nic0 up") // forgets its neighbours
+	n.pod.WaitUp(t, "net1")
+	if answersARP(t, n.Switch, "192.0.2.50") {
+		t.Error("the pod answers for a withdrawn address")
+	}
+	must(t, netlab.Reach(n.pod, "192.0.2.50", n.Switch, "198.18.0.1"))
+
+	n.setAddressing(req.Owner, netnsmove.Addressing{})
+	without.Expect(t)
+	n.setAddressing(req.Owner, lease("192.0.2.50"))
+	if !answersARP(t, n.Switch, "192.0.2.50") {
+		t.Error("the pod does not answer for its address")
+	}
+	withdraw(true)
+	n.giveBack(req.Owner)
+	empty.Expect(t)
+}
+
+// answersARP reports whether a connection to addr gets as far as being refused.
+func answersARP(t *testing.T, from *netlab.NS, addr string) bool {
+	err := from.Do(func() error {
+		_, err := net.DialTimeout("tcp", addr+":9", 1500*time.Millisecond)
+		return err
+	})
+	t.Log(err)
+	return errors.Is(err, unix.ECONNREFUSED)
+}
+
+func TestPreferredRoutesWin(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	n.pod.IP(t, "addr add 2001:db8:f::2/64 dev eth0 nodad; route add ::/0 via 2001:db8:f::1; route add 198.18.0.0/16 via 100.64.0.1")
+	req, a := n.bare(), lease("192.0.2.50")
+	a.Routes = append(a.Routes, netnsmove.Route{Destination: "::/0", Gateway: "2001:db8::1"})
+	n.lend(req)
+	without := oracle.Remember(t, n.pod.Path)
+	for _, want := range []string{"eth0", "net1"} {
+		for i := range a.Routes {
+			a.Routes[i].Preferred = want == "net1"
+		}
+		n.setAddressing(req.Owner, a)
+		for _, dst := range []string{"198.51.100.1", "198.18.0.1", "2001:db8:99::1"} {
+			n.expectRoute(n.pod, dst, "", want)
+		}
+	}
+	n.setAddressing(req.Owner, netnsmove.Addressing{})
+	without.Expect(t)
+}
+
+func TestNewAddressesWithTheHostsRoutes(t *testing.T) {
+	for name, child := range map[string]*netnsmove.Child{"the NIC": nil, "a child": {Kind: "macvlan"}} {
+		for _, late := range []bool{false, true} {
+			t.Run(fmt.Sprint(name, ", late ", late), func(t *testing.T) {
+				t.Parallel()
+				n := newNode(t)
+				n.Switch.IP(t, "addr add 198.18.0.1/32 dev lo; addr add 198.51.100.1/32 dev lo")
+				n.Host.IP(t, `route add 198.18.0.0/16 via 192.0.2.1 src 192.0.2.10; route add default via 192.0.2.1 metric 200
+					rule add from 192.0.2.10 table 7`)
+				restored, req := n.remember(), n.request("nic0")
+				req.Child, req.Config.Carry = child, netnsmove.CarryRoutes
+				addresses := []string{"192.0.2.50/24"}
+				if !late {
+					req.Config.Addresses = addresses
+				}
+				loan := n.lend(req)
+				if late {
+					loan = n.setAddressing(req.Owner, netnsmove.Addressing{Addresses: addresses})
+				}
+				if got := n.pod.Addrs(t, "net1"); !slices.Equal(got, addresses) || !strings.Contains(fmt.Sprint(loan.Warnings), "from 192.0.2.10") {
+					t.Errorf("the pod has %v, with the warnings %q", got, loan.Warnings)
+				}
+				must(t, netlab.Reach(n.pod, "", n.Switch, "198.18.0.1"))
+				n.expectRoute(n.pod, "198.51.100.1", "", "eth0")
+				n.expectRoute(n.pod, "198.51.100.1", "192.0.2.50", "net1")
+				must(t, n.Check(t.Context(), req.Owner))
+				n.giveBack(req.Owner)
+				restored()
+			})
+		}
+	}
+}
+
+func TestLateRouteReplacesACarriedOne(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	n.Host.IP(t, "route add 198.18.0.0/16 via 192.0.2.9")
+	n.Switch.IP(t, "addr add 198.18.0.1/32 dev lo")
+	loan := n.lend(n.request("nic0"))
+	carried := oracle.Remember(t, n.pod.Path)
+	n.setAddressing(loan.Owner, netnsmove.Addressing{Routes: []netnsmove.Route{{Destination: "198.18.0.0/16", Gateway: "192.0.2.1"}}})
+	must(t, netlab.Reach(n.pod, "", n.Switch, "198.18.0.1"))
+	must(t, n.Check(t.Context(), loan.Owner))
+	n.setAddressing(loan.Owner, netnsmove.Addressing{})
+	carried.Expect(t)
 }

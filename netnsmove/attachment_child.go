@@ -40,8 +40,19 @@ func (childLink) reserve(l *lending) error {
 	return err
 }
 
+// plan carries nothing in, unless the Config asks for the NIC's routes alone. Its addresses stay in use on the host.
 func (childLink) plan(l *lending) error {
-	return l.planPod(&ipstate.State{Link: ipstate.Link{MTU: uint32(l.claim.device.MTU)}})
+	c := l.claim
+	if config := c.settings.pod; config.CarryAddresses || !config.CarryRoutes {
+		return l.planPod(&ipstate.State{Link: ipstate.Link{MTU: uint32(c.device.MTU)}})
+	}
+	parent, err := l.tx.host.state.Capture(c.device.Name)
+	if err != nil {
+		return err
+	}
+	link := parent.Link
+	parent.Link, parent.Sysctls = ipstate.Link{Name: link.Name, AltNames: link.AltNames, MTU: link.MTU, VRFTable: link.VRFTable}, nil
+	return l.planPod(parent)
 }
 
 func (childLink) attach(l *lending) error {
@@ -60,7 +71,9 @@ func (childLink) attach(l *lending) error {
 	if err != nil {
 		return err
 	}
-	want.Link = podnet.Link(fresh.Link, l.podConfig())
+	config := l.podConfig()
+	config.VRF = podnet.VRF{Name: want.Link.Master, Table: want.Link.VRFTable}
+	want.Link = podnet.Link(fresh.Link, config)
 	want.Ethtool, err = resolveEthtool(pod, link.Index, want.Ethtool)
 	if err != nil {
 		return err

@@ -13,7 +13,8 @@ func (userspaceDevice) check(l *lending) error {
 func (userspaceDevice) reserve(*lending) error { return nil }
 
 func (userspaceDevice) plan(l *lending) error {
-	l.record.Interface.Name = l.claim.settings.pod.Link.Name
+	s := l.claim.settings
+	l.record.Interface = Interface{Name: s.pod.Link.Name, MAC: value(s.vf).MAC}
 	return nil
 }
 

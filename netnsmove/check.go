@@ -19,19 +19,31 @@ import (
 // addresses and routes. The error matches ErrNoLoan or ErrDrift if not.
 //
 // It allows for what chained CNI plugins do: a route may be in another table, an
-// address may have another rule, and MTU, MAC and sysctls are not compared.
+// address may have another rule, and MTU, MAC and sysctls are not compared. If one has
+// put the link into a VRF, the routes that it could not take along are not missed.
 func (l *Lender) Check(_ context.Context, owner Owner) error {
+	return l.check(owner, func(r *record) Interface { return r.Interface })
+}
+
+// CheckInterface is Check for a caller who knows better what the pod should have, as
+// after another program has removed a route. It looks for the addresses and routes of want
+// in place of the loan's. A route that names no gateway may have any.
+func (l *Lender) CheckInterface(_ context.Context, owner Owner, want Interface) error {
+	return l.check(owner, func(*record) Interface { return want })
+}
+
+func (l *Lender) check(owner Owner, want func(*record) Interface) error {
 	r, err := lentTo(l.store, owner)
 	if err != nil {
 		return err
 	}
-	if err := checkLoan(r); err != nil {
+	if err := checkLoan(r, want(r)); err != nil {
 		return fmt.Errorf("%s: %w", r.ID, err)
 	}
 	return nil
 }
 
-func checkLoan(r *record) error {
+func checkLoan(r *record, want Interface) error {
 	if !r.hasLink() {
 		state, err := liveness(r)
 		if state == Gone {
@@ -48,14 +60,14 @@ func checkLoan(r *record) error {
 	if err != nil {
 		return err
 	}
-	if faults := drift(r, live); len(faults) > 0 {
+	if faults := drift(r, want, live); len(faults) > 0 {
 		return fmt.Errorf("%w: %s", ErrDrift, strings.Join(faults, "; "))
 	}
 	return nil
 }
 
-// drift names what a link lacks of its loan.
-func drift(r *record, live *ipstate.State) (faults []string) {
+// drift names what the link of a loan lacks.
+func drift(r *record, want Interface, live *ipstate.State) (faults []string) {
 	expect := func(ok bool, fault string) {
 		if !ok {
 			faults = append(faults, fault)
@@ -63,21 +75,28 @@ func drift(r *record, live *ipstate.State) (faults []string) {
 	}
 	expect(live.Link.Name == r.Interface.Name, r.Interface.Name+" was renamed to "+live.Link.Name)
 	expect(live.Link.Up, "the link is down")
-	for _, prefix := range r.Interface.Addresses {
+	for _, prefix := range want.Addresses {
 		expect(slices.ContainsFunc(live.Addresses, func(a ipstate.Address) bool { return a.Prefix == prefix }), "address "+prefix.String()+" is missing")
 	}
 	present := map[[2]string]bool{}
 	for _, route := range live.Routes {
+		present[[2]string{route.Destination.String()}] = true
 		for _, path := range route.Paths {
 			present[[2]string{route.Destination.String(), text(path.Gateway)}] = true
 		}
 	}
-	for _, route := range r.Interface.Routes {
-		expect(present[[2]string{route.Destination, route.Gateway}], "the route to "+route.Destination+" is missing")
+	// Joining a VRF flushes a link's routes. CNI's vrf plugin puts back the main table's global ones.
+	joinedVRF := live.Link.VRFTable != 0 && r.Config.VRF == nil
+	for _, route := range want.Routes {
+		excused := joinedVRF && (route.Table != 0 || route.Gateway == "")
+		expect(excused || present[[2]string{route.Destination, route.Gateway}], "the route to "+route.Destination+" is missing")
+	}
+	if vrf := r.Config.parsed().pod.VRF; vrf.Name != "" {
+		expect(live.Link.VRFTable != 0, "the link has left VRF "+vrf.Name)
 	}
 	for _, rule := range r.PodRules {
 		covers := func(have ipstate.Rule) bool { return have.Source.Contains(rule.Source.Addr()) }
-		own := slices.ContainsFunc(r.Interface.Addresses, func(a netip.Prefix) bool { return a.Addr() == rule.Source.Addr() })
+		own := slices.ContainsFunc(want.Addresses, func(a netip.Prefix) bool { return a.Addr() == rule.Source.Addr() })
 		expect(!own || slices.ContainsFunc(live.Rules, covers), "the rule from "+rule.Source.String()+" is missing")
 	}
 	return faults

@@ -35,6 +35,10 @@ type Config struct {
 	Ethtool Ethtool `json:"ethtool,omitzero"`
 	// SourceRouting says when the NIC gets a routing table of its own.
 	SourceRouting SourceRouting `json:"sourceRouting,omitempty"`
+	// VRF, if set, puts the NIC and its routes into a VRF in the pod.
+	VRF *VRF `json:"vrf,omitempty"`
+	// RDMA says what becomes of the NIC's RDMA device if the kernel is in exclusive mode.
+	RDMA RDMAMode `json:"rdma,omitempty"`
 	// WaitForCarrier, such as "5s", is how long a loan waits for carrier before
 	// it fails. Empty does not wait.
 	WaitForCarrier string `json:"waitForCarrier,omitempty"`
@@ -51,7 +55,26 @@ type Carry string
 const (
 	CarryAll       Carry = "all"       // addresses, routes, rules and permanent neighbours
 	CarryAddresses Carry = "addresses" // addresses only
+	CarryRoutes    Carry = "routes"    // all but the addresses; their subnets become direct routes
 	CarryNone      Carry = "none"
+)
+
+// VRF names a VRF in the pod. Several NICs can share one. A loan makes it if the pod
+// has none of that name, and it is then deleted with the last NIC that leaves it.
+type VRF struct {
+	Name string `json:"name"`
+	// Table is its routing table. Zero takes that of the existing VRF, or else a free one.
+	Table int `json:"table,omitempty"`
+}
+
+// RDMAMode selects whether an exclusive RDMA device goes into the pod with its NIC.
+// The return brings it home in either case.
+type RDMAMode string
+
+// The values of RDMAMode. Empty means RDMAMove.
+const (
+	RDMAMove  RDMAMode = "move"
+	RDMALeave RDMAMode = "leave" // for another program to move, such as a chained CNI plugin
 )
 
 // SourceRouting selects when a NIC gets a routing table of its own in the pod,
@@ -82,6 +105,12 @@ type Route struct {
 	Table int `json:"table,omitempty"`
 	// Metric orders routes to one destination; the lowest wins.
 	Metric int `json:"metric,omitempty"`
+	// Preferred makes the route win over one that the pod already has with the same
+	// destination, table and metric, a default route too. Otherwise the pod's wins.
+	Preferred bool `json:"preferred,omitempty"`
+	// Scope of an IPv4 route without a gateway is "link", "global" or "host". Empty means
+	// "link", through which other routes can reach their gateways.
+	Scope string `json:"scope,omitempty"`
 	// MTU is the path MTU in bytes. Zero uses the interface's.
 	MTU int `json:"mtu,omitempty"`
 	// AdvMSS is the TCP segment size to advertise. Zero derives it from the MTU.
@@ -121,10 +150,12 @@ type Ethtool struct {
 type VF struct {
 	MAC string `json:"mac,omitempty"`
 	// VLAN tags the function's traffic; zero turns tagging off. QoS is the tag's priority.
-	VLAN       *int  `json:"vlan,omitempty"`
-	QoS        *int  `json:"qos,omitempty"`
-	SpoofCheck *bool `json:"spoofCheck,omitempty"`
-	Trust      *bool `json:"trust,omitempty"`
+	VLAN *int `json:"vlan,omitempty"`
+	QoS  *int `json:"qos,omitempty"`
+	// VLANProtocol is "802.1q" or "802.1ad". Empty means "802.1q" if VLAN is set.
+	VLANProtocol string `json:"vlanProtocol,omitempty"`
+	SpoofCheck   *bool  `json:"spoofCheck,omitempty"`
+	Trust        *bool  `json:"trust,omitempty"`
 	// The transmit rates are in Mbit/s; zero is no limit.
 	MinTxRate *int `json:"minTxRate,omitempty"`
 	MaxTxRate *int `json:"maxTxRate,omitempty"`

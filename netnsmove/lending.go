@@ -75,6 +75,9 @@ func (l *lending) planPod(host *ipstate.State) error {
 	if err != nil {
 		return fmt.Errorf("read the pod's network: %w", err)
 	}
+	if config.VRF, err = planVRF(l, config.VRF, pod); err != nil {
+		return err
+	}
 	l.podPlan = podnet.New(host, config, pod)
 	var check checker
 	check.faults(l.podPlan.Faults)
@@ -85,7 +88,7 @@ func (l *lending) planPod(host *ipstate.State) error {
 	}
 	r.PodRules = l.podPlan.Rules
 	l.describePod()
-	return cmp.Or(check.err(), planRDMA(l.tx.host, r))
+	return cmp.Or(check.err(), planRDMA(l.tx.host, r, c.settings.leavesRDMA))
 }
 
 // podConfig is the request's Config with its defaults filled in from the NIC.
@@ -126,6 +129,11 @@ func (l *lending) setUpPod(index int, name string) error {
 	if tag := l.record.Link.Tag; tag != "" && !slices.Contains(want.AltNames, tag) {
 		want.AltNames = append(want.AltNames, tag)
 	}
+	if l.record.PodVRF != "" {
+		if err := createVRF(l.claim.pod, want.Master, want.VRFTable); err != nil {
+			return err
+		}
+	}
 	if err := l.applyPodPlan(index, name); err != nil {
 		return fmt.Errorf("set up %s in the pod: %w", want.Name, err)
 	}
@@ -151,9 +159,7 @@ func (l *lending) await(ctx context.Context) (done bool, err error) {
 			}
 			l.announced = time.Now()
 		}
-		const gidDelay = 300 * time.Millisecond
-		complete, err := describeRDMA(c.pod, r)
-		if err != nil || !complete && time.Since(l.announced) < gidDelay {
+		if done, err = awaitGIDs(c.pod, r, l.announced); !done {
 			return false, err
 		}
 	}

@@ -72,8 +72,11 @@ type Loan struct {
 	Child  *Child     `json:"child,omitempty"`
 	Netns  string     `json:"netns,omitempty"`
 	// Interface is what the pod was given. For a device driven from user space
-	// (Device.Userspace) nothing is moved, and it holds only the name.
+	// (Device.Userspace) nothing is moved, and it holds only the name, a MAC that the
+	// Config set through the PF, and what SetAddressing has noted.
 	Interface Interface `json:"interface,omitzero"`
+	// Addressed says that Interface has what a SetAddressing added.
+	Addressed bool `json:"addressed,omitempty"`
 	// RDMA is the NIC's RDMA device as the pod sees it after the move.
 	RDMA *RDMA `json:"rdma,omitempty"`
 	// Warnings name what could not be carried in, or will not be restored.

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/niclend/niclend/internal/namespace"
 	"github.com/niclend/niclend/internal/rdma"
@@ -24,7 +25,7 @@ type rdmaDevice struct {
 
 // planRDMA decides whether the NIC's RDMA device moves: it does in exclusive
 // mode, and in shared mode every namespace sees it already.
-func planRDMA(host *netns, r *record) error {
+func planRDMA(host *netns, r *record, leave bool) error {
 	if r.Device.RDMA == nil {
 		return nil
 	}
@@ -42,6 +43,8 @@ func planRDMA(host *netns, r *record) error {
 	case r.Child != nil || r.Device.Port != "":
 		r.RDMA = nil
 		r.Warnings = append(r.Warnings, "RDMA device "+device.Name+" stays on the host: it is exclusive, and serves other interfaces too")
+	case leave:
+		r.RDMA, r.HostRDMA = nil, &rdmaDevice{Index: device.Index, Name: device.Name}
 	default:
 		r.RDMA.Exclusive, r.HostRDMA = true, &rdmaDevice{Index: device.Index, Name: device.Name}
 	}
@@ -49,7 +52,7 @@ func planRDMA(host *netns, r *record) error {
 }
 
 func moveRDMAIn(host, pod *netns, r *record) error {
-	if r.HostRDMA == nil {
+	if r.RDMA == nil || !r.RDMA.Exclusive {
 		return nil
 	}
 	device, err := rdma.ByIndex(host.handle, r.HostRDMA.Index)
@@ -57,6 +60,14 @@ func moveRDMAIn(host, pod *netns, r *record) error {
 		return cmp.Or(err, fmt.Errorf("RDMA device %s has gone", r.HostRDMA.Name))
 	}
 	return device.Move(pod.handle)
+}
+
+// awaitGIDs reports whether the record has the GIDs of addresses that were added at
+// the given time, or has waited long enough for them.
+func awaitGIDs(pod *netns, r *record, added time.Time) (done bool, _ error) {
+	const gidDelay = 300 * time.Millisecond
+	complete, err := describeRDMA(pod, r)
+	return err == nil && (complete || time.Since(added) >= gidDelay), err
 }
 
 // describeRDMA reads what a move and the pod's addresses have changed. The kernel fills

@@ -27,6 +27,8 @@ type record struct {
 	Link              linkid.Identity `json:"link,omitzero"`
 	// PodRules are to be removed from a pod that outlives the loan.
 	PodRules []ipstate.Rule `json:"podRules,omitempty"`
+	// PodVRF is a VRF that this loan or another made in the pod. It goes with its last link.
+	PodVRF string `json:"podVRF,omitempty"`
 	// HostVF and HostRDMA are set if the loan changes them, to what the host had.
 	HostVF   *vfSettings `json:"hostVF,omitempty"`
 	HostRDMA *rdmaDevice `json:"hostRDMA,omitempty"`
@@ -105,7 +107,7 @@ func decodeRecord(id string, read func(string) (ipstate.Record, error)) (*record
 		err = errors.New("its ID or owner is missing or wrong")
 	case !r.Phase.isRecorded():
 		err = fmt.Errorf("unknown phase %q", r.Phase)
-	case r.Added != nil && r.Added.Undo.Before == nil:
+	case r.Added != nil && r.hasLink() && r.Added.Undo.Before == nil:
 		err = errors.New("what the link had before its added addresses is missing")
 	default:
 		return r, nil

@@ -63,7 +63,11 @@ func (b *returning) apply(ctx context.Context) error {
 	if at.pod != nil { // the rest of what the pod got leaves with the link
 		err = removePodRules(t.lender.store, r, at.pod, r.PodRules, r.addressesInPod())
 	}
-	return errors.Join(err, attachmentOf(r.Loan).detach(ctx, b, at))
+	err = errors.Join(err, attachmentOf(r.Loan).detach(ctx, b, at))
+	if at.pod != nil && r.PodVRF != "" {
+		err = errors.Join(err, deleteVRF(at.pod, r.PodVRF))
+	}
+	return err
 }
 
 func (b *returning) isOutOfTime(ctx context.Context) bool {

@@ -41,7 +41,10 @@ func (r Routing) parse() ([]ipstate.Route, []ipstate.Rule, error) {
 		if route.Paths[0].Link == "" {
 			c.fail(field+".interface", "", "is required")
 		}
-		return route
+		if route.Preferred {
+			c.fail(field+".preferred", "true", "give the route a lower metric instead")
+		}
+		return route.Route
 	})
 	rules := slices.Concat(each(&c, "rules", r.Rules, c.rule)...)
 	return routes, rules, c.err()

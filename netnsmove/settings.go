@@ -43,6 +43,7 @@ type settings struct {
 	carrierWait time.Duration
 	vf          *vfSettings
 	child       *Child
+	leavesRDMA  bool
 }
 
 // parsed returns the settings of a Config that has been checked before.
@@ -55,7 +56,7 @@ const (
 )
 
 func (c *checker) config(config Config) settings {
-	carry := Carry(c.choice("carry", string(config.Carry), "all", "addresses", "none"))
+	carry := Carry(c.choice("carry", string(config.Carry), "all", "addresses", "routes", "none"))
 	s := settings{pod: podnet.Config{
 		Link: ipstate.Link{
 			Name: c.linkName("name", config.Name), MAC: c.mac("mac", config.MAC, true), MTU: c.number("mtu", config.MTU, 68, 65535),
@@ -64,8 +65,8 @@ func (c *checker) config(config Config) settings {
 			GSOIPv4MaxSize: c.number("gsoIPv4MaxSize", config.GSOIPv4MaxSize, 1, maxOffloadSize),
 			GROIPv4MaxSize: c.number("groIPv4MaxSize", config.GROIPv4MaxSize, 1, maxOffloadSize),
 		},
-		CarryAddresses: carry != CarryNone,
-		CarryRoutes:    carry == CarryAll,
+		CarryAddresses: carry == CarryAll || carry == CarryAddresses,
+		CarryRoutes:    carry == CarryAll || carry == CarryRoutes,
 		SourceRouting:  podnet.Mode(c.choice("sourceRouting", string(config.SourceRouting), "auto", "always", "never")),
 		Addresses:      each(c, "addresses", config.Addresses, c.address),
 		Routes:         each(c, "routes", config.Routes, c.route),
@@ -84,6 +85,11 @@ func (c *checker) config(config Config) settings {
 			c.fail("waitForCarrier", text, "must be a duration like 5s, of at most 5m")
 		}
 	}
+	if config.VRF != nil {
+		s.pod.VRF = c.vrf(*config.VRF, s.pod)
+		s.pod.SourceRouting = podnet.Never
+	}
+	s.leavesRDMA = RDMAMode(c.choice("rdma", string(config.RDMA), "move", "leave")) == RDMALeave
 	if config.VF != nil {
 		s.vf = c.vf(*config.VF)
 	}
@@ -109,7 +115,7 @@ func newAddress(prefix netip.Prefix) ipstate.Address {
 	return a
 }
 
-func (c *checker) route(field string, route Route) ipstate.Route {
+func (c *checker) route(field string, route Route) podnet.Route {
 	r := ipstate.Route{
 		Destination: c.subnet(field+".destination", route.Destination), Source: c.addr(field+".source", route.Source),
 		Table: cmp.Or(c.u32(field+".table", route.Table), unix.RT_TABLE_MAIN), Metric: c.u32(field+".metric", route.Metric),
@@ -128,12 +134,15 @@ func (c *checker) route(field string, route Route) ipstate.Route {
 		c.fail(field+".source", route.Source, "is not of the destination's family")
 	case route.OnLink && strings.TrimSpace(route.Gateway) == "":
 		c.fail(field+".onLink", "true", "needs a gateway")
+	case route.Scope != "" && (dst.Is6() || gateway.IsValid()):
+		c.fail(field+".scope", route.Scope, "only an IPv4 route without a gateway has one")
 	case dst.Is6():
 		r.Metric = cmp.Or(r.Metric, podnet.DefaultIPv6Metric)
 	case !gateway.IsValid():
-		r.Scope = unix.RT_SCOPE_LINK
+		scopes := map[string]uint8{"link": unix.RT_SCOPE_LINK, "global": unix.RT_SCOPE_UNIVERSE, "host": unix.RT_SCOPE_HOST}
+		r.Scope = scopes[c.choice(field+".scope", route.Scope, "link", "global", "host")]
 	}
-	return r
+	return podnet.Route{Route: r, Preferred: route.Preferred}
 }
 
 // rule returns one rule for each family that it applies to.

@@ -21,7 +21,7 @@ import (
 // vfSettings are settings of a VF, in the record too. What is unset is not touched.
 type vfSettings struct {
 	VF
-	// QinQ says that the VLAN is 802.1ad.
+	// QinQ says that the VLAN is 802.1ad. It stands in for VLANProtocol.
 	QinQ bool `json:"qinq,omitempty"`
 }
 
@@ -44,7 +44,12 @@ func (c *checker) vf(vf VF) *vfSettings {
 		most = math.MaxInt32
 	}
 	c.number("vf.minTxRate", value(vf.MinTxRate), 0, most)
-	return &vfSettings{VF: vf}
+	qinq := c.choice("vf.vlanProtocol", vf.VLANProtocol, "802.1q", "802.1ad") == "802.1ad"
+	if qinq && value(vf.VLAN) == 0 {
+		c.fail("vf.vlanProtocol", vf.VLANProtocol, "needs a vlan")
+	}
+	vf.VLANProtocol = ""
+	return &vfSettings{VF: vf, QinQ: qinq}
 }
 
 func value[T any](p *T) (v T) {

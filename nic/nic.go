@@ -95,7 +95,8 @@ func (h *host) devices(ctx context.Context) ([]Device, error) {
 
 // Find describes the one device that s selects, as List would, whether or not it
 // can be lent. Hardware with no link in the namespace is found by anything but
-// its interface name and MAC. The error matches ErrInvalid, ErrNotFound or
+// its interface name and MAC. Of several links with one MAC, it finds the one that
+// is not enslaved. The error matches ErrInvalid, ErrNotFound or
 // ErrAmbiguous where one of them is the cause.
 func Find(ctx context.Context, s Selector, opts Options) (Device, error) {
 	s, err := s.normalize()
@@ -123,6 +124,10 @@ func Find(ctx context.Context, s Selector, opts Options) (Device, error) {
 	if len(found) == 0 {
 		return Device{}, cmp.Or(*h.fs.shortage, fmt.Errorf("%w: %v", ErrNotFound, s))
 	}
+	// An accelerated cloud NIC shares its MAC with the VF that is enslaved to it.
+	if free := slices.DeleteFunc(slices.Clone(found), h.isEnslaved); s.MAC != "" && len(free) == 1 {
+		found = free
+	}
 	var candidates []string
 	for _, d := range found {
 		candidates = append(candidates, d.label())
@@ -138,6 +143,11 @@ func Find(ctx context.Context, s Selector, opts Options) (Device, error) {
 		return Device{}, cmp.Or(err, *h.fs.shortage)
 	}
 	return found[0], nil
+}
+
+func (h *host) isEnslaved(d Device) bool {
+	link := h.byIndex[d.Index]
+	return link != nil && h.masterOf(link) != nil
 }
 
 // search identifies only the devices that a normalised selector could match.

@@ -3,6 +3,7 @@ package nic_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"maps"
 	"net/netip"
 	"slices"
@@ -258,4 +259,15 @@ func TestDistance(t *testing.T) {
 	wantError(t, err, nic.ErrNotFound, "0000:99:00.0")
 	_, err = nic.LookupPCI(t.Context(), "../x", opts)
 	wantError(t, err, nic.ErrInvalid, "../x")
+}
+
+func TestMACSharedWithAnEnslavedLink(t *testing.T) {
+	const mac = "02:00:00:00:00:10"
+	n := newNode(t, "a-vf", "synthetic")
+	n.Host.IP(t, "link set a-vf address "+mac+"; link set synthetic address "+mac)
+	if _, err := nic.Find(t.Context(), nic.Selector{MAC: mac}, n.opts); !errors.Is(err, nic.ErrAmbiguous) {
+		t.Errorf("with two free links: %v", err)
+	}
+	n.Host.IP(t, "link add name master type bridge; link set master address 02:00:00:00:00:11; link set a-vf master master")
+	same(t, "the link", "synthetic", n.find(t, nic.Selector{MAC: mac}).Name)
 }

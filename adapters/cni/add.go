@@ -3,14 +3,13 @@ package cni
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
-	"slices"
 
 	"github.com/containernetworking/cni/pkg/types"
 	types100 "github.com/containernetworking/cni/pkg/types/100"
 
 	"github.com/niclend/niclend/adapters/internal/devinfo"
+	"github.com/niclend/niclend/adapters/internal/ipam"
 	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
 )
@@ -23,12 +22,9 @@ func (c *call) add(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	result, err := parseResult(c.conf.PrevResult)
+	result, err := c.conf.prevResult()
 	if err != nil {
-		return failf(types.ErrDecodingFailure, "prevResult: %w", err)
-	}
-	if len(c.conf.ignored) > 0 {
-		c.log.Warn(`ignoring top-level keys; this plugin's own go under "niclend"`, "keys", c.conf.ignored)
+		return err
 	}
 	if err := c.loadAMD(); err != nil {
 		return err
@@ -37,39 +33,44 @@ func (c *call) add(ctx context.Context) error {
 	if err := c.recallListed(ctx, request.Device); err != nil {
 		return err
 	}
-	if err := c.lend(ctx, request, result); err != nil {
-		return errors.Join(err, c.releaseUnused(context.WithoutCancel(ctx), request.Owner))
+	if err := c.addVFSettings(ctx, &request); err != nil {
+		return err
 	}
-	return nil
-}
-
-// releaseUnused releases the addresses after a failed ADD, unless a NIC may have
-// them: that of an earlier ADD, or one that did not get home. The runtime's DEL
-// releases them in that case.
-func (c *call) releaseUnused(ctx context.Context, owner netnsmove.Owner) error {
-	loans, err := c.lender.Loans(ctx)
-	if err != nil {
-		return fmt.Errorf("cannot tell whether the addresses are in use: %w", err)
+	if len(c.conf.ignored) > 0 {
+		c.log.Warn(`ignoring top-level keys; this plugin's own go under "niclend"`, "keys", c.conf.ignored)
 	}
-	// A damaged record may not say whose it is.
-	if slices.ContainsFunc(loans, func(l netnsmove.Loan) bool { return l.Owner == owner || l.Owner.ID == "" }) {
-		return nil
-	}
-	return c.release(ctx)
-}
-
-// lend runs IPAM first, so that its failure costs no move and the NIC is set up in one step.
-func (c *call) lend(ctx context.Context, request netnsmove.Request, result *types100.Result) error {
-	ipam, err := c.allocate(ctx)
+	loan, err := c.lend(ctx, request)
 	if err != nil {
 		return err
 	}
-	request.Config = withAllocation(request.Config, ipam)
+	// An ADD that only repeats an earlier one must leave the running pod what it has.
+	if err = c.complete(ctx, loan, request.Config, result); err != nil && !loan.Addressed {
+		ctx := context.WithoutCancel(ctx)
+		giveBack := func() error { return c.unlessLasting(c.lender.Return(ctx, request.Owner)) }
+		return errors.Join(err, c.releaseAround(ctx, giveBack, c.env))
+	}
+	return err
+}
+
+// lend moves the NIC, short of what has to wait for IPAM.
+func (c *call) lend(ctx context.Context, request netnsmove.Request) (netnsmove.Loan, error) {
+	if c.conf.ipamType() != "" {
+		request.Config = ipam.Bare(request.Config)
+	}
 	loan, err := c.lender.Lend(ctx, request)
 	if errors.Is(err, netnsmove.ErrProtected) {
-		return failf(codeProtected, "%w; to lend it all the same, set niclend.allowProtected", err)
-	} else if err != nil {
-		return err
+		err = failf(codeProtected, "%w; to lend it all the same, set niclend.allowProtected", err)
+	}
+	return loan, err
+}
+
+// complete gives a loan its addresses from IPAM, and prints it after the result so far.
+func (c *call) complete(ctx context.Context, loan netnsmove.Loan, config netnsmove.Config, result *types100.Result) (err error) {
+	allocated := &types100.Result{}
+	if c.conf.ipamType() != "" {
+		if loan, allocated, err = c.ipam(c.env).Assign(ctx, c.lender, config, c.conf.prefersIPAMRoutes()); err != nil {
+			return err
+		}
 	}
 	c.log.Info("lent", "nic", loan.ID, "name", loan.Device.Name, "addresses", loan.Interface.Addresses)
 	for _, warning := range loan.Warnings {
@@ -78,13 +79,9 @@ func (c *call) lend(ctx context.Context, request netnsmove.Request, result *type
 	if err := writeDeviceInfo(c.conf.RuntimeConfig.DeviceInfoFile, loan); err != nil {
 		c.log.Warn("cannot write the device-info file", "error", err)
 	}
-	c.conf.report(result, loan, ipam)
-	answer, err := result.GetAsVersion(c.conf.CNIVersion)
-	if err == nil {
-		err = answer.PrintTo(c.stdout)
-	}
-	if err != nil {
-		return errors.Join(failf(types.ErrIOFailure, "print the result: %w", err), c.lender.Return(context.WithoutCancel(ctx), request.Owner))
+	c.conf.report(result, loan, allocated)
+	if err := printResult(c.stdout, result, c.conf.CNIVersion); err != nil {
+		return failf(types.ErrIOFailure, "print the result: %w", err)
 	}
 	return nil
 }
@@ -105,8 +102,8 @@ func writeDeviceInfo(path string, loan netnsmove.Loan) error {
 	if d.VF != nil {
 		info.PFAddress = d.VF.PF
 	}
-	if loan.RDMA != nil {
-		info.RDMADevice = loan.RDMA.Name
+	if d.RDMA != nil {
+		info.RDMADevice = d.RDMA.Name
 	}
 	return devinfo.Write(path, info)
 }

@@ -251,20 +251,20 @@ func TestIPAM(t *testing.T) {
 func TestFailedADDReleasesIPAM(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct {
-		answer, device string
-		code           uint
-		word           string
+		answer string
+		code   uint
+		word   string
 	}{
-		{`{"code":11,"msg":"range is full"}`, "nic0", 11, "range is full"},
-		{`{"ips":[]}`, "nic0", 6, "no address"},
-		{`{"ips":[null]}`, "nic0", 6, "no address"},
-		{`not JSON`, "nic0", 6, "IPAM plugin fake"},
-		{allocation, "absent0", 100, "absent0"},
+		{`{"code":11,"msg":"range is full"}`, 11, "range is full"},
+		{`{"ips":[]}`, 6, "no address"},
+		{`{"ips":[null]}`, 6, "no address"},
+		{`not JSON`, 6, "IPAM plugin fake"},
+		{`{"ips":[{"address":"198.51.100.7/24"}],"routes":[{"dst":"::/0","gw":"2001:db8::1"}]}`, 7, "routes[0].gateway"},
 	} {
 		n := newNode(t)
 		calls := n.fakeIPAM(t, c.answer)
 		expect := n.remember(t)
-		n.net.With(`{"device": "`+c.device+`"}`).Fails(t, "ADD", c.code, c.word)
+		n.net.Fails(t, "ADD", c.code, c.word)
 		equal(t, "calls", calls(), "ADD DEL")
 		expect()
 	}

@@ -1,13 +1,12 @@
-// Package cni is a CNI plugin, for specifications 0.3.0 to 1.1.0, that lends a
+// Package cni is a CNI plugin, for specifications 0.1.0 to 1.1.0, that lends a
 // host NIC to a container and gives it back as it was.
 //
 // It takes the keys of the host-device plugin, and its own under "niclend". A
 // configuration whose type is "host-device" or "amd-host-device" gets that
 // plugin's defaults.
 //
-// Every call is a new process, so the package links little: the CNI library's
-// invoke would bring in net/http and OpenTelemetry. Its skel is not used because
-// it reads the process's own environment, and checks the namespace only afterwards.
+// The CNI library's skel is not used because it reads the process's own environment,
+// and checks the namespace only afterwards.
 package cni
 
 import (
@@ -35,11 +34,14 @@ const Manager = "cni"
 
 const (
 	maxConfig     = 1 << 20
+	firstVersion  = "0.1.0"
 	latestVersion = "1.1.0"
 )
 
 // versions is in ascending order, which is also the order of the strings.
-func versions() []string { return []string{"0.3.0", "0.3.1", "0.4.0", "1.0.0", latestVersion} }
+func versions() []string {
+	return []string{firstVersion, "0.2.0", "0.3.0", "0.3.1", "0.4.0", "1.0.0", latestVersion}
+}
 
 // Plugin is one call by a container runtime. A nil stream is empty or discards.
 type Plugin struct {
@@ -102,9 +104,9 @@ func (c *call) dispatch(ctx context.Context, stdin io.Reader) error {
 			Supported  []string `json:"supportedVersions"`
 		}{latestVersion, versions()})
 	case "ADD":
-		v = verb{"0.3.0", []string{envContainerID, envNetns, envIfName}, c.add}
+		v = verb{firstVersion, []string{envContainerID, envNetns, envIfName}, c.add}
 	case "DEL":
-		v = verb{"0.3.0", []string{envContainerID, envIfName}, c.del}
+		v = verb{firstVersion, []string{envContainerID, envIfName}, c.del}
 	case "CHECK":
 		v = verb{"0.4.0", []string{envContainerID, envNetns, envIfName}, c.check}
 	case "STATUS":
@@ -128,6 +130,7 @@ func (c *call) dispatch(ctx context.Context, stdin io.Reader) error {
 	if confErr != nil && (command != "DEL" || !c.conf.salvage(c.stdin)) {
 		return confErr
 	}
+	c.conf.CNIVersion = cmp.Or(c.conf.CNIVersion, firstVersion)
 	if !slices.Contains(versions(), c.conf.CNIVersion) || c.conf.CNIVersion < v.since {
 		return failf(types.ErrIncompatibleCNIVersion, "cniVersion %.80q: %s needs one of %s", c.conf.CNIVersion, command,
 			strings.Join(versions()[slices.Index(versions(), v.since):], ", "))

@@ -13,6 +13,7 @@ import (
 
 	"github.com/containernetworking/cni/pkg/types"
 
+	"github.com/niclend/niclend/adapters/internal/ipam"
 	"github.com/niclend/niclend/adapters/internal/owners"
 	"github.com/niclend/niclend/internal/jsonconf"
 	"github.com/niclend/niclend/netnsmove"
@@ -53,7 +54,7 @@ type netConf struct {
 	Args json.RawMessage `json:"args"`
 
 	PrevResult json.RawMessage `json:"prevResult"`
-	// These stay raw to tell a null list, which is empty, from none.
+	// These stay raw, so that only GC has to understand them.
 	ValidAttachments json.RawMessage `json:"cni.dev/valid-attachments"`
 	OldAttachments   json.RawMessage `json:"cni.dev/attachments"`
 
@@ -61,6 +62,8 @@ type netConf struct {
 	owners    owners.Options
 	// ignored are top-level keys that look as if they were meant for this plugin.
 	ignored []string
+	// nearMisses describe those that differ by a slip of the pen from one of host-device's.
+	nearMisses []string
 }
 
 // options are the plugin's own, and may hold no other key.
@@ -71,6 +74,8 @@ type options struct {
 	ProtectedAddresses []string         `json:"protectedAddresses"`
 	// PodMayChoose lists the NICs that a pod may name in runtimeConfig.deviceID.
 	PodMayChoose []string `json:"podMayChoose"`
+	// PreferIPAMRoutes lets IPAM's routes win over the pod's. Nil does so for a drop-in.
+	PreferIPAMRoutes *bool `json:"preferIPAMRoutes"`
 	// These two are written as the flags of those names are.
 	DaemonProtocols string `json:"daemonProtocols"`
 	OwnerWait       string `json:"ownerWait"`
@@ -97,8 +102,8 @@ func parseConf(data []byte) (netConf, error) {
 		}
 	}
 	n.trim()
-	if !isIdentifier(n.Name) {
-		return n, invalidf("name %.80q: %s", n.Name, identifierSyntax)
+	if !ipam.IsIdentifier(n.Name) {
+		return n, invalidf("name %.80q: %s", n.Name, ipam.IdentifierSyntax)
 	}
 	return n, n.checkOptions()
 }
@@ -149,18 +154,18 @@ func (n *netConf) checkKey(data []byte, key string, value json.RawMessage) error
 		return checkOptionKeys(data, value)
 	case slices.ContainsFunc(ours, is), slices.ContainsFunc([]string{"name", "type", "dns", "args", "deviceType"}, is):
 		return nil
-	case slices.ContainsFunc([]string{"allowProtected", "protectedAddresses", "podMayChoose", "stateDir", "child", "daemonProtocols", "ownerWait"}, is):
+	case slices.ContainsFunc([]string{"allowProtected", "protectedAddresses", "podMayChoose", "stateDir", "child", "daemonProtocols", "ownerWait", "preferIPAMRoutes"}, is):
 		advice = `it belongs in "niclend"`
 	case slices.ContainsFunc([]string{"carry", "sourceRouting", "waitForCarrier"}, is):
 		advice = `it belongs in "niclend": {"config": ...}`
-	case slices.ContainsFunc([]string{"mtu", "mac", "addresses", "routes", "vlan", "logFile"}, is):
+	case slices.ContainsFunc([]string{"mtu", "addresses", "routes", "logFile", "vrf"}, is), meant == "" && jsonconf.Suggest(key, sriovKeys()) != "":
 		n.ignored = append(n.ignored, key)
 		return nil
 	case meant == "":
 		return nil
 	case n.isDropIn() && meant != optionsKey:
 		// The plugin that this one replaces took such a definition.
-		n.ignored = append(n.ignored, key)
+		n.ignored, n.nearMisses = append(n.ignored, key), append(n.nearMisses, fmt.Sprintf("%.80q is not the key %q", key, meant))
 		return nil
 	default:
 		advice = fmt.Sprintf("did you mean %q?", meant)

@@ -9,6 +9,7 @@ import (
 	"github.com/containernetworking/cni/pkg/types"
 	"golang.org/x/sys/unix"
 
+	"github.com/niclend/niclend/adapters/internal/ipam"
 	"github.com/niclend/niclend/internal/namespace"
 	"github.com/niclend/niclend/netnsmove"
 )
@@ -20,9 +21,6 @@ const (
 	envIfName      = "CNI_IFNAME"
 	envArgs        = "CNI_ARGS"
 	envPath        = "CNI_PATH"
-
-	maxIdentifier    = 253
-	identifierSyntax = "want at most 253 letters, digits and _.- characters, starting with a letter or digit"
 )
 
 // environ is an environment as KEY=VALUE.
@@ -58,8 +56,8 @@ func (e environ) validate(needs []string) error {
 	if len(missing) > 0 {
 		return failf(types.ErrInvalidEnvironmentVariables, "missing environment variables: %s", strings.Join(missing, ", "))
 	}
-	if id := e.get(envContainerID); slices.Contains(needs, envContainerID) && !isIdentifier(id) {
-		return failf(types.ErrInvalidEnvironmentVariables, "%s %.80q: %s", envContainerID, id, identifierSyntax)
+	if id := e.get(envContainerID); slices.Contains(needs, envContainerID) && !ipam.IsIdentifier(id) {
+		return failf(types.ErrInvalidEnvironmentVariables, "%s %.80q: %s", envContainerID, id, ipam.IdentifierSyntax)
 	}
 	return nil
 }
@@ -114,12 +112,6 @@ func ownerOf(containerID, ifName string) netnsmove.Owner {
 
 func isAlphanumeric(b byte) bool {
 	return 'a' <= b && b <= 'z' || 'A' <= b && b <= 'Z' || '0' <= b && b <= '9'
-}
-
-// isIdentifier is the specification's rule for container IDs and network names.
-func isIdentifier(s string) bool {
-	return s != "" && len(s) <= maxIdentifier && isAlphanumeric(s[0]) &&
-		!slices.ContainsFunc([]byte(s), func(b byte) bool { return !isAlphanumeric(b) && strings.IndexByte("_.-", b) < 0 })
 }
 
 // isLinkName reports whether the kernel would give a link exactly this name.

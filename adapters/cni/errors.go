@@ -8,6 +8,7 @@ import (
 
 	"github.com/containernetworking/cni/pkg/types"
 
+	"github.com/niclend/niclend/adapters/internal/ipam"
 	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
 )
@@ -44,6 +45,9 @@ func codeOf(err error) uint {
 	if coded, ok := errors.AsType[*codedError](err); ok {
 		return coded.code
 	}
+	if failed, ok := errors.AsType[*ipam.Error](err); ok {
+		return failed.Code
+	}
 	for _, known := range []struct {
 		err  error
 		code uint
@@ -58,6 +62,7 @@ func codeOf(err error) uint {
 		{netnsmove.ErrDrift, codeDrift},
 		{netnsmove.ErrNoLoan, types.ErrUnknownContainer},
 		{netnsmove.ErrInvalid, types.ErrInvalidNetworkConfig},
+		{ipam.ErrNotInstalled, types.ErrInvalidNetworkConfig},
 		{nic.ErrInvalid, types.ErrInvalidNetworkConfig},
 		{nic.ErrAmbiguous, types.ErrInvalidNetworkConfig},
 		{nic.ErrNotFound, codeNotFound},

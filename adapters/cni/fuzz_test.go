@@ -2,10 +2,12 @@ package cni
 
 import (
 	"encoding/json"
+	"io"
 	"os"
 	"reflect"
 	"testing"
 
+	"github.com/niclend/niclend/adapters/internal/ipam"
 	"github.com/niclend/niclend/netnsmove"
 )
 
@@ -22,6 +24,7 @@ func seed(f *testing.F, paths ...string) {
 func FuzzConfiguration(f *testing.F) {
 	seed(f, "../../examples/cni/rail.json", "../../examples/cni/shared.json")
 	f.Add([]byte(`{"name":"n","type":"amd-host-device","deviceID":"1:0.0","args":{"cni":{"ips":["::1/64"]}},"cni.dev/attachments":null}`))
+	f.Add([]byte(`{"name":"n","vlan":7,"vlanQoS":1,"vlanProto":"802.1AD","trust":"on","max_tx_rate":5,"mac":"02-00-00-00-00-01"}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		conf, err := parseConf(data)
 		if err != nil {
@@ -32,6 +35,10 @@ func FuzzConfiguration(f *testing.F) {
 			return
 		}
 		_, _ = conf.validOwners()
+		var vf netnsmove.VF
+		if mergeSRIOVKeys(&vf, data) == nil && (netnsmove.Config{VF: &vf}).Validate() != nil {
+			t.Errorf("accepted the VF settings %+v", vf)
+		}
 		if request, err := newRequest(&conf, environ{"CNI_IFNAME=net1"}); err == nil && request.Device.Validate() != nil {
 			t.Errorf("accepted the selector %v", request.Device)
 		}
@@ -55,7 +62,7 @@ func FuzzPodInput(f *testing.F) {
 		}
 		r, err := newRequest(&conf, environ{"CNI_IFNAME=net1", "CNI_ARGS=K8S_POD_NAME=p;" + cniArgs})
 		r.Config.Addresses, r.Config.MAC, r.Config.Carry = nil, "", ""
-		want := netnsmove.Config{Name: "net1", SourceRouting: netnsmove.SourceRoutingNever}
+		want := netnsmove.Config{Name: "net1", SourceRouting: netnsmove.SourceRoutingNever, RDMA: netnsmove.RDMALeave}
 		if err == nil && (r.Device.String() != "name=nic0" || r.AllowProtected || r.Child != nil || r.Labels.PodName != "p" || !reflect.DeepEqual(r.Config, want)) {
 			t.Errorf("the pod got %+v", r)
 		}
@@ -65,13 +72,12 @@ func FuzzPodInput(f *testing.F) {
 func FuzzResult(f *testing.F) {
 	f.Add([]byte(`{"ips":[{"address":"192.0.2.2/24","gateway":"192.0.2.1"}],"routes":[{"dst":"::/0","table":7}],"interfaces":[{}]}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		result, err := parseResult(data)
+		result, err := ipam.ParseResult(data)
 		if err != nil {
 			return
 		}
-		withAllocation(netnsmove.Config{}, result)
 		for _, version := range versions() {
-			if _, err := result.GetAsVersion(version); err != nil {
+			if err := printResult(io.Discard, result, version); err != nil {
 				t.Errorf("as %s: %v", version, err)
 			}
 		}

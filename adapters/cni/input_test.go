@@ -108,8 +108,8 @@ func TestVersions(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
 	out, _ := n.net.Send("VERSION", "")
-	equal(t, "VERSION", string(out), `{"cniVersion":"1.1.0","supportedVersions":["0.3.0","0.3.1","0.4.0","1.0.0","1.1.0"]}`+"\n")
-	for verb, version := range map[string]string{"ADD": "0.2.0", "DEL": "9.0.0", "CHECK": "0.3.1", "GC": "1.0.0", "STATUS": "1.0.0"} {
+	equal(t, "VERSION", string(out), `{"cniVersion":"1.1.0","supportedVersions":["0.1.0","0.2.0","0.3.0","0.3.1","0.4.0","1.0.0","1.1.0"]}`+"\n")
+	for verb, version := range map[string]string{"ADD": "0.5.0", "DEL": "9.0.0", "CHECK": "0.3.1", "GC": "1.0.0", "STATUS": "1.0.0"} {
 		n.net.With(`{"cniVersion": "`+version+`"}`).Fails(t, verb, 1, version, verb)
 	}
 }

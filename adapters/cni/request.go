@@ -64,6 +64,9 @@ func (n *netConf) selector(env environ) (nic.Selector, error) {
 		// Multus writes the allocated ID to pciBusID too, even if it is no PCI address.
 		return parseID("deviceID", n.DeviceID)
 	}
+	if len(n.nearMisses) > 0 {
+		return nic.Selector{}, invalidf("%s; %w", strings.Join(n.nearMisses, "; "), errNoDevice)
+	}
 	return nic.Selector{}, invalidf("%w", errNoDevice)
 }
 
@@ -121,6 +124,7 @@ func (n *netConf) podConfig(env environ) (netnsmove.Config, error) {
 	config.Carry = cmp.Or(config.Carry, n.defaultCarry(replace || n.IPAM != nil))
 	if n.isDropIn() {
 		config.SourceRouting = cmp.Or(config.SourceRouting, netnsmove.SourceRoutingNever)
+		config.RDMA = cmp.Or(config.RDMA, netnsmove.RDMALeave)
 	}
 	return config, nil
 }

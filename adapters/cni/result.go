@@ -1,76 +1,106 @@
 package cni
 
 import (
-	"encoding/json"
-	"errors"
+	"io"
 	"net"
 	"net/netip"
 	"slices"
 
 	"github.com/containernetworking/cni/pkg/types"
+	types020 "github.com/containernetworking/cni/pkg/types/020"
 	types100 "github.com/containernetworking/cni/pkg/types/100"
 	"golang.org/x/sys/unix"
 
+	"github.com/niclend/niclend/adapters/internal/ipam"
 	"github.com/niclend/niclend/netnsmove"
 )
 
-// parseResult reads a result of any version from 0.3.0, since the later ones
-// only add keys. Without data the result is empty.
-func parseResult(data []byte) (*types100.Result, error) {
-	r := &types100.Result{}
-	if len(data) > 0 {
-		if err := json.Unmarshal(data, r); err != nil {
-			return nil, err
-		}
+// prevResult returns an empty result if the runtime sent none.
+func (n *netConf) prevResult() (*types100.Result, error) {
+	result, err := ipam.ParseResult(n.PrevResult)
+	if err != nil {
+		return nil, failf(types.ErrDecodingFailure, "prevResult: %w", err)
 	}
-	switch {
-	case slices.Contains(r.Interfaces, nil):
-		return nil, errors.New("an entry of interfaces is null")
-	case slices.ContainsFunc(r.IPs, func(ip *types100.IPConfig) bool { return ip == nil || ip.Address.IP == nil }):
-		return nil, errors.New("an entry of ips has no address")
-	case slices.ContainsFunc(r.Routes, func(r *types.Route) bool { return r == nil || r.Dst.IP == nil }):
-		return nil, errors.New("an entry of routes has no dst")
+	return result, nil
+}
+
+func printResult(w io.Writer, result *types100.Result, version string) error {
+	if version < "0.3.0" && len(result.IPs) == 0 { // the library would refuse to convert it
+		return (&types020.Result{CNIVersion: version, DNS: result.DNS}).PrintTo(w)
 	}
-	r.CNIVersion = latestVersion
-	return r, nil
+	answer, err := result.GetAsVersion(version)
+	if err != nil {
+		return err
+	}
+	return answer.PrintTo(w)
 }
 
 // report adds a loan to the result of the plugins before this one.
-func (n *netConf) report(r *types100.Result, loan netnsmove.Loan, ipam *types100.Result) {
+func (n *netConf) report(r *types100.Result, loan netnsmove.Loan, allocated *types100.Result) {
 	link := loan.Interface
 	index := len(r.Interfaces)
-	entry := &types100.Interface{Name: link.Name, Mac: link.MAC, Mtu: link.MTU, Sandbox: loan.Netns}
-	if pci := loan.Device.PCI; pci != nil && loan.Child == nil {
-		entry.PciID = pci.Address
+	entry := &types100.Interface{Name: link.Name, Mac: link.MAC, Sandbox: loan.Netns}
+	if n.CNIVersion >= "1.1.0" || !n.isDropIn() {
+		entry.Mtu = link.MTU
+		if pci := loan.Device.PCI; pci != nil && loan.Child == nil {
+			entry.PciID = pci.Address
+		}
 	}
 	r.Interfaces = append(r.Interfaces, entry)
 
-	// IPAM's addresses come first, as a runtime takes the first for the pod's. They
-	// are reported even for a device driven from user space, which has no link to hold them.
-	var allocated []string
-	for _, ip := range ipam.IPs {
-		allocated = append(allocated, ip.Address.String())
+	// IPAM's addresses come first, as a runtime takes the first for the pod's.
+	var listed []string
+	for _, ip := range allocated.IPs {
+		listed = append(listed, ip.Address.String())
 		r.IPs = append(r.IPs, &types100.IPConfig{Interface: &index, Address: ip.Address, Gateway: ip.Gateway})
 	}
 	for _, address := range link.Addresses {
-		if !slices.Contains(allocated, address.String()) {
+		if !slices.Contains(listed, address.String()) {
 			r.IPs = append(r.IPs, &types100.IPConfig{Interface: &index, Address: ipNet(address), Gateway: gatewayOf(address, link.Routes).AsSlice()})
 		}
 	}
-	if loan.Device.Userspace != nil {
-		r.Routes = append(r.Routes, ipam.Routes...)
-	}
-	for _, route := range link.Routes {
-		// Before 1.1.0 a route has no table, and would be taken for one of the main table.
-		if reported := resultRoute(route); reported != nil && (reported.Table == nil || n.CNIVersion >= "1.1.0") {
-			r.Routes = append(r.Routes, reported)
-		}
-	}
+	r.Routes = append(r.Routes, n.routes(loan, allocated)...)
 	if !n.DNS.IsEmpty() {
 		r.DNS = n.DNS
-	} else if !ipam.DNS.IsEmpty() {
-		r.DNS = ipam.DNS
+	} else if !allocated.DNS.IsEmpty() {
+		r.DNS = allocated.DNS
 	}
+}
+
+// routes lists a loan's routes as they are in the pod. host-device passes IPAM's on as it
+// got them, and so does this plugin in its place, or where there is no link to have them.
+func (n *netConf) routes(loan netnsmove.Loan, allocated *types100.Result) (routes []*types.Route) {
+	if n.isDropIn() || loan.Device.Userspace != nil {
+		routes = allocated.Routes
+	}
+	passedOn := routes
+	for _, route := range loan.Interface.Routes {
+		// Before 1.1.0 a route has no table, and would be taken for one of the main table.
+		r := resultRoute(route)
+		if r == nil || r.Table != nil && n.CNIVersion < "1.1.0" {
+			continue
+		}
+		isPassedOn := slices.ContainsFunc(passedOn, func(p *types.Route) bool {
+			sameMetric := p.Priority == r.Priority || p.Priority == 0 && r.Dst.IP.To4() == nil // IPv6 always has one
+			return describes(p, route) && sameMetric && tableOf(p) == tableOf(r)
+		})
+		if !isPassedOn {
+			routes = append(routes, r)
+		}
+	}
+	return routes
+}
+
+func tableOf(r *types.Route) int {
+	if r.Table == nil || *r.Table == 0 {
+		return unix.RT_TABLE_MAIN
+	}
+	return *r.Table
+}
+
+// describes reports whether a result's route stands for one of a loan. One that names no gateway may have any.
+func describes(r *types.Route, route netnsmove.Route) bool {
+	return ipam.Destination(r) == route.Destination && (r.GW == nil || r.GW.IsUnspecified() || r.GW.String() == route.Gateway)
 }
 
 // gatewayOf returns the other end of a point-to-point subnet, else the gateway

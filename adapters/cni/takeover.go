@@ -126,7 +126,7 @@ func (c *call) isDevice(ctx context.Context, device nic.Selector, netns string, 
 
 // wasAdded reports whether the link is in the result that the runtime kept of a successful ADD.
 func (c *call) wasAdded(link *rtnl.Link) bool {
-	result, err := parseResult(c.conf.PrevResult)
+	result, err := c.conf.prevResult()
 	return err == nil && slices.ContainsFunc(result.Interfaces, func(i *types100.Interface) bool {
 		return i.Name == link.Name && i.Sandbox != "" && strings.EqualFold(i.Mac, link.MAC.String())
 	})

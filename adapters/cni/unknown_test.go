@@ -39,7 +39,7 @@ func TestFailedReturnKeepsTheAddress(t *testing.T) {
 		equal(t, "calls while the pod has the NIC", calls(), "ADD")
 		mend()
 		net.Must(t, verb)
-		equal(t, "calls", calls(), "ADD "+verb)
+		equal(t, "calls", calls(), map[string]string{"DEL": "ADD DEL", "GC": "ADD DEL GC"}[verb])
 	}
 }
 
@@ -63,7 +63,7 @@ func TestFailedADDKeepsAnAddressThatMayBeInUse(t *testing.T) {
 			if _, failure := again.Send("ADD", again.Stdin()); failure == nil {
 				t.Fatal("ADD succeeded")
 			}
-			equal(t, "calls", calls(), "ADD ADD")
+			equal(t, "calls", calls(), "ADD")
 		})
 	}
 }

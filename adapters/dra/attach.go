@@ -121,6 +121,11 @@ func (d *Driver) fill(ctx context.Context, box sandbox, claims, pending []*recor
 		return err
 	}
 	for i, r := range pending {
+		if err := d.address(ctx, r, loans[i]); err != nil {
+			return err
+		}
+	}
+	for i, r := range pending {
 		if err := d.openGate(r, loans[i], fileName(r, claims)); err != nil {
 			return err
 		}
@@ -165,6 +170,20 @@ func (d *Driver) lend(ctx context.Context, box sandbox, claims []*record) (loans
 		loans, all = append(loans, all[:len(r.NICs)]), all[len(r.NICs):]
 	}
 	return loans, nil
+}
+
+// address asks IPAM for each of a claim's loans that has yet to get its addresses, and updates that loan.
+func (d *Driver) address(ctx context.Context, r *record, loans []netnsmove.Loan) (err error) {
+	for i, n := range r.NICs {
+		if n.Network == nil || loans[i].Addressed {
+			continue
+		}
+		l := lease{Claim: r.UID, Owner: loans[i].Owner, Pod: r.Pod, Netns: r.Sandbox.Netns, IfName: n.Interface.Name, Network: *n.Network}
+		if loans[i], err = d.leases.assign(ctx, d.lender.Load(), l, n.Config); err != nil {
+			return fmt.Errorf("claim %s, request %s: addresses for %s: %w", r, n.Request, n.Interface.Name, err)
+		}
+	}
+	return nil
 }
 
 // announce tells the pod's author what the pod got, and what it did not.

@@ -53,12 +53,13 @@ func TestConfigFor(t *testing.T) {
 			[]configEntry{ofClaim(`"mtu":9000`, "nics"), ofClaim(`"name":"a"`, "x", "nics/fast"), ofClaim(`"name":"b"`, "nics/slow"), ofClaim(`"bad":1`, "x")},
 			netnsmove.Config{MTU: 9000, Name: "a"},
 		},
+		"IPAM takes the place of the host's addresses": {[]configEntry{ofClass(`"ipam":{"type":"dhcp"}`)}, netnsmove.Config{Carry: netnsmove.CarryNone}},
 		"the class confines a VF": {
 			[]configEntry{ofClass(`"vf":{"vlan":7}`), ofClaim(`"mtu":9000`)}, netnsmove.Config{MTU: 9000, VF: &netnsmove.VF{VLAN: new(7)}},
 		},
 	} {
 		got, err := configFor(DefaultDriverName, "nics/fast", c.entries)
-		if diff := cmp.Diff(c.want, got); err != nil || diff != "" {
+		if diff := cmp.Diff(c.want, got.Config); err != nil || diff != "" {
 			t.Errorf("%s: %v\n%s", name, err, diff)
 		}
 	}
@@ -73,6 +74,14 @@ func TestConfigErrors(t *testing.T) {
 		{ofClaim(`"vf":{"trust":true}`), "only a DeviceClass"},
 		{ofClaim(`"vf":null`), "only a DeviceClass"},
 		{ofClaim(`"VF":{}`), "vf"},
+		{ofClaim(`"ipam":{"type":"static"}`), "only a DeviceClass"},
+		{ofClaim(`"IPAM":null`), "only a DeviceClass"},
+		{ofClaim(`"networkName":"other"`), "only a DeviceClass"},
+		{ofClass(`"ipam":{}`), "names a CNI plugin"},
+		{ofClass(`"ipam":"dhcp"`), "names a CNI plugin"},
+		{ofClass(`"ipam":{"type":"../../bin/sh"}`), "names a CNI plugin"},
+		{ofClass(`"networkName":"a"`), "needs ipam"},
+		{ofClass(`"ipam":{"type":"dhcp"},"networkName":"../a"`), `networkName "../a"`},
 		{ofClaim(`"adresses":[]`), `"addresses"`},
 		{ofClaim(`"mtu":"big"`), "mtu"},
 		{ofClaim(`"allowProtected":true`), "allowProtected"},
@@ -101,10 +110,10 @@ func FuzzClaimConfig(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if diff := cmp.Diff(&netnsmove.VF{VLAN: new(7)}, config.VF); diff != "" {
-			t.Errorf("the claim changed vf:\n%s", diff)
+		if diff := cmp.Diff(&netnsmove.VF{VLAN: new(7)}, config.VF); diff != "" || config.hasIPAM() {
+			t.Errorf("the claim changed vf or ipam:\n%s", diff)
 		}
-		data, err := json.Marshal(config)
+		data, err := json.Marshal(config.Config)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -65,13 +65,20 @@ func (d *Driver) returnStrays(ctx context.Context, sandboxID string) error {
 	return errors.Join(err, d.giveBack(ctx, owners))
 }
 
-// giveBack returns loans. What cannot be finished now is left to reconciling,
-// and must not hold up a teardown.
+// giveBack returns loans and releases their addresses. What cannot be finished now is
+// left to reconciling, and must not hold up a teardown.
 func (d *Driver) giveBack(ctx context.Context, owners []netnsmove.Owner) error {
-	_, err := d.lender.Load().ReturnAll(ctx, owners)
-	if errors.Is(err, netnsmove.ErrUnfinished) {
-		d.log.Warn("a return is unfinished", "error", err)
-		return nil
+	lender := d.lender.Load()
+	unreleased, err := d.leases.releaseAround(ctx, lender, owners, func() error {
+		_, err := lender.ReturnAll(ctx, owners)
+		if errors.Is(err, netnsmove.ErrUnfinished) {
+			d.log.Warn("a return is unfinished", "error", err)
+			return nil
+		}
+		return err
+	})
+	if err == nil && unreleased != nil {
+		d.log.Warn("cannot release addresses; will try again", "error", unreleased)
 	}
 	return err
 }

@@ -31,6 +31,7 @@ import (
 	"github.com/niclend/niclend/adapters/internal/nriconn"
 	"github.com/niclend/niclend/adapters/internal/pool"
 	"github.com/niclend/niclend/adapters/internal/reconcile"
+	"github.com/niclend/niclend/internal/statedir"
 	"github.com/niclend/niclend/internal/wait"
 	"github.com/niclend/niclend/netnsmove"
 )
@@ -40,6 +41,8 @@ const (
 	nriIndex = "10"
 	// apiTimeout bounds a call to the API server that has no deadline of its own.
 	apiTimeout = 10 * time.Second
+	// stepTimeout bounds a step of reconciling, which may run a hook or a plugin, as kubelet bounds its calls.
+	stepTimeout = 45 * time.Second
 	// The pauses between tries of something that failed.
 	firstPause, lastPause = 250 * time.Millisecond, 15 * time.Second
 )
@@ -51,6 +54,7 @@ type Driver struct {
 	log     *slog.Logger
 	pools   *pool.Config
 	store   store
+	leases  leases
 	gates   cdi.Dir
 	metrics *metrics.Metrics
 	nri     *nriconn.Conn
@@ -89,6 +93,10 @@ func New(opts Options) (*Driver, error) {
 		log:   cmp.Or(opts.Core.Logger, slog.New(slog.DiscardHandler)),
 		pools: pool.Physical(),
 		store: store{dir: filepath.Join(stateDir, "dra", opts.DriverName)},
+		leases: leases{
+			dir:     statedir.Dir(filepath.Join(opts.KubeletDir, "plugins", opts.DriverName, "leases")),
+			cniPath: cmp.Or(opts.CNIBinDir, "/opt/cni/bin"), root: opts.HostRoot,
+		},
 		gates: cdi.Dir{Path: cmp.Or(opts.CDIDir, cdi.DefaultDir), Vendor: opts.DriverName},
 		nudge: make(chan struct{}, 1), welcomed: make(chan struct{}, 1),
 	}

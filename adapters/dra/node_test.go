@@ -61,25 +61,33 @@ func newNodeOn(t testing.TB, host *netlab.NS, nics int) *node {
 	must(t, err)
 	t.Cleanup(func() { must(t, os.RemoveAll(dir)) })
 	must(t, os.Mkdir(dir+"/plugins_registry", 0o755))
-	n := &node{Rig: netlab.NewRigOn(t, host), t: t, runtime: nritest.Start(t)}
+	rig := netlab.NewRigOn(t, host)
 	for i := range nics {
-		n.NIC(fmt.Sprint("nic", i), fmt.Sprintf("198.18.%d.2/24", i), fmt.Sprintf("198.18.%d.1/24", i))
+		rig.NIC(fmt.Sprint("nic", i), fmt.Sprintf("198.18.%d.2/24", i), fmt.Sprintf("198.18.%d.1/24", i))
 	}
+	n := openNode(t, rig, dir)
+	n.remember()
+	return n
+}
+
+// openNode describes a node whose files are in dir.
+func openNode(t testing.TB, rig *netlab.Rig, dir string) *node {
+	n := &node{Rig: rig, t: t, runtime: nritest.Start(t)}
 	n.opts = dra.Options{
 		Client: fake.NewClientset(&corev1.Node{
 			ObjectMeta: metav1.ObjectMeta{Name: "node", UID: "node"},
 			Status:     corev1.NodeStatus{Addresses: []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: "203.0.113.10"}}},
 		}),
-		NodeName: "node", DriverName: "nic.example.com", KubeletDir: dir, CDIDir: dir + "/cdi", NRISocket: n.runtime.Socket,
+		NodeName: "node", DriverName: "nic.example.com", KubeletDir: dir, CDIDir: dir + "/cdi", CNIBinDir: dir, NRISocket: n.runtime.Socket,
 		Pools: []byte(`resourceList: [{resourceName: nics, selectors: {names: ["nic*"]}}]`),
 		Core:  netnsmove.Options{StateDir: dir + "/state", Host: nic.Options{Netns: n.Host.Path}},
 	}
+	var err error
 	n.lender, err = netnsmove.New(n.opts.Core)
 	must(t, err)
 	if _, ok := t.(*testing.T); ok {
 		n.opts.Core.Logger = slog.New(slog.NewTextHandler(t.Output(), nil))
 	}
-	n.remember()
 	return n
 }
 
@@ -123,7 +131,7 @@ func (n *node) start() {
 // claim describes a claim for a pod, with one request for the devices. Its name is its UID.
 func (n *node) claim(name, pod string, devices ...string) *resourceapi.ResourceClaim {
 	c := &resourceapi.ResourceClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name, UID: types.UID(name)}}
-	c.Spec.Devices.Requests = []resourceapi.DeviceRequest{{Name: "nics"}}
+	c.Spec.Devices.Requests = []resourceapi.DeviceRequest{{Name: "nics", Exactly: &resourceapi.ExactDeviceRequest{DeviceClassName: "rails"}}}
 	c.Status.ReservedFor = []resourceapi.ResourceClaimConsumerReference{{Resource: "pods", Name: pod, UID: types.UID(pod)}}
 	c.Status.Allocation = &resourceapi.AllocationResult{}
 	for _, device := range devices {
@@ -226,6 +234,8 @@ func (n *node) expectClean() {
 	netlab.Eventually(n.t, func() error {
 		loans, err := n.lender.Loans(n.t.Context())
 		files, _ := filepath.Glob(n.opts.Core.StateDir + "/dra/*/*/*")
+		leases, _ := filepath.Glob(n.opts.KubeletDir + "/plugins/*/leases/*.json")
+		files = append(files, leases...)
 		gates, _ := filepath.Glob(n.opts.CDIDir + "/*")
 		if err != nil || len(loans)+len(files)+len(gates) > 0 {
 			return errors.Join(err, fmt.Errorf("left: %+v %v %v", loans, files, gates))

@@ -40,6 +40,12 @@ type Options struct {
 	CDIDir string
 	// NRISocket is the runtime's socket. Empty means /var/run/nri/nri.sock.
 	NRISocket string
+	// CNIBinDir has the IPAM plugins that device classes name. It may be a list, as
+	// CNI_PATH is. Empty means /opt/cni/bin.
+	CNIBinDir string
+	// HostRoot is where the driver finds the host's root directory, such as /proc/1/root.
+	// Those plugins run with it as theirs, which needs CAP_SYS_CHROOT. Empty means the driver's own.
+	HostRoot string
 	// NRIFailRequests asks the runtime to fail what the driver does not answer in
 	// time. A hung driver then keeps every pod on the node from starting.
 	NRIFailRequests bool

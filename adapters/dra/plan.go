@@ -93,13 +93,14 @@ func (d *Driver) plan(claim *resourceapi.ResourceClaim) (*record, error) {
 		}
 		config, err := configFor(d.opts.DriverName, result.Request, claim.Status.Allocation.Devices.Config)
 		if err == nil {
-			err = checkUnique(config, r.NICs)
+			err = checkUnique(config.Config, r.NICs)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("request %s: %w", result.Request, err)
 		}
 		o := offers[i]
-		n := claimedNIC{Name: o.name, Request: result.Request, Device: o.Device, AllowProtected: o.Pool.AllowProtected, Config: config}
+		n := claimedNIC{Name: o.name, Request: result.Request, Device: o.Device, AllowProtected: o.Pool.AllowProtected, Config: config.Config}
+		n.Network = config.network(className(claim, result.Request))
 		if children := o.Pool.Children; children != nil {
 			n.Child = &children.Child
 		}
@@ -120,6 +121,21 @@ func (d *Driver) plan(claim *resourceapi.ResourceClaim) (*record, error) {
 		)
 	})
 	return r, nil
+}
+
+// className returns the device class of a request, which is "request" or "request/subrequest".
+func className(claim *resourceapi.ResourceClaim, request string) string {
+	for _, q := range claim.Spec.Devices.Requests {
+		if q.Name == request && q.Exactly != nil {
+			return q.Exactly.DeviceClassName
+		}
+		for _, sub := range q.FirstAvailable {
+			if resourceclaim.CreateSubRequestRef(q.Name, sub.Name) == request {
+				return sub.DeviceClassName
+			}
+		}
+	}
+	return ""
 }
 
 // checkUnique refuses what only one NIC can have, if one of the others has it too.

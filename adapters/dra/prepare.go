@@ -9,6 +9,7 @@ import (
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/dynamic-resource-allocation/kubeletplugin"
 
+	"github.com/niclend/niclend/adapters/internal/ipam"
 	"github.com/niclend/niclend/ipstate"
 	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
@@ -122,6 +123,9 @@ func (d *Driver) reserve(ctx context.Context, r *record) error {
 
 // request asks for a NIC in the name of its claim.
 func (d *Driver) request(r *record, n claimedNIC) netnsmove.Request {
+	if n.Network != nil {
+		n.Config = ipam.Bare(n.Config)
+	}
 	return netnsmove.Request{
 		Device: nic.Selector{ID: n.Device.ID},
 		Owner:  netnsmove.Owner{ID: r.UID, Slot: n.Name},
@@ -214,6 +218,7 @@ func advise(err error) error {
 		{netnsmove.ErrProtected, "take the NIC out of the pool, or set the pool's allowProtected"},
 		{netnsmove.ErrNoCarrier, "check the cable and the switch port, or raise waitForCarrier"},
 		{netnsmove.ErrUnavailable, "check the NIC's driver on the node"},
+		{ipam.ErrNotInstalled, "install it on the node, or give the driver the node's --cni-bin-dir"},
 		{nic.ErrNotFound, "see \"niclend status\" on the node, or delete the pod to have it get another NIC"},
 	} {
 		if errors.Is(err, known.err) {

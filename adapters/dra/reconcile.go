@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/niclend/niclend/adapters/internal/reconcile"
 	"github.com/niclend/niclend/netnsmove"
@@ -14,7 +13,7 @@ import (
 
 // reconcile does what missed events and failed calls left undone, until ctx ends.
 func (d *Driver) reconcile(ctx context.Context) {
-	// Claims are followed apart, since sandboxes must not wait for the API server.
+	// Claims are followed apart, since sandboxes must not wait for the API server or for IPAM.
 	due := make(chan struct{}, 1)
 	var following sync.WaitGroup
 	defer following.Wait()
@@ -23,7 +22,7 @@ func (d *Driver) reconcile(ctx context.Context) {
 		report := d.reporter(ctx)
 		for range due {
 			records, _, _ := d.store.list() // sweep reports what is missing
-			report(forEach(ctx, records, d.followClaim))
+			report(errors.Join(forEach(ctx, records, d.followClaim), d.releaseStale(ctx)))
 		}
 	})
 	report := d.reporter(ctx)
@@ -53,10 +52,9 @@ func (d *Driver) reporter(ctx context.Context) func(error) {
 }
 
 func forEach(ctx context.Context, records []*record, step func(context.Context, *record) error) error {
-	const asKubelet = 45 * time.Second // a step may run the Prepare hook
 	var errs []error
 	for _, r := range records {
-		ctx, cancel := context.WithTimeout(ctx, asKubelet)
+		ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 		if err := step(ctx, r); err != nil {
 			errs = append(errs, fmt.Errorf("claim %s: %w", r, err))
 		}

@@ -22,7 +22,8 @@ import (
 	"github.com/niclend/niclend/nic"
 )
 
-const recordVersion = 1
+// recordVersion is the latest version of a record that this release reads.
+const recordVersion = 2
 
 // record is what is kept of a claim from Prepare to Unprepare. It is written
 // before what it describes is done, and changed only under the claim's lock.
@@ -58,9 +59,19 @@ type claimedNIC struct {
 	Child          *netnsmove.Child `json:"child,omitempty"`
 	AllowProtected bool             `json:"allowProtected,omitempty"`
 	Config         netnsmove.Config `json:"config,omitzero"`
+	// Network is set if the NIC gets its addresses from IPAM.
+	Network *network `json:"network,omitempty"`
 	// Interface is the NIC in Sandbox. The name is chosen before the loan, and
 	// the rest is filled in after it.
 	Interface netnsmove.Interface `json:"interface,omitzero"`
+}
+
+// needsVersion2 reports whether the first release would drop a setting, and so lend the NIC
+// wrongly during a rolling update. It leaves a record of a later version alone.
+func (n claimedNIC) needsVersion2() bool {
+	c := n.Config
+	return n.Network != nil || c.VRF != nil || c.RDMA != "" || c.VF != nil && c.VF.VLANProtocol != "" ||
+		slices.ContainsFunc(c.Routes, func(r netnsmove.Route) bool { return r.Preferred || r.Scope != "" })
 }
 
 type sandbox struct {
@@ -160,7 +171,10 @@ func (s store) where(match func(*record) bool) ([]*record, error) {
 }
 
 func (s store) put(r *record) error {
-	r.Version = recordVersion
+	r.Version = 1
+	if slices.ContainsFunc(r.NICs, claimedNIC.needsVersion2) {
+		r.Version = 2
+	}
 	data, err := json.MarshalIndent(r, "", "  ")
 	if err != nil {
 		return err

@@ -32,15 +32,17 @@ func Extend(live *ipstate.State, config Config, pod *Pod) (*Plan, Addition) {
 			p.State.Addresses, had = append(p.State.Addresses, a), append(had, a.Prefix)
 		}
 	}
-	p.standing = slices.DeleteFunc(slices.Clone(live.Routes), func(r ipstate.Route) bool { return !isOwn(r, live.Link.Name) })
-	p.table = pod.railTable(had)
+	standing := slices.DeleteFunc(slices.Clone(live.Routes), func(r ipstate.Route) bool { return !isOwn(r, live.Link.Name) })
+	pod.routes = slices.DeleteFunc(pod.routes, func(r ipstate.Route) bool { return r.Type == unix.RTN_UNICAST && isOwn(r, live.Link.Name) })
+	p.standing, p.table = standing, pod.railTable(had)
 	p.configure(config, pod)
 	p.Rules = slices.DeleteFunc(p.Rules, func(r ipstate.Rule) bool { return IsRailRule(r, had) && slices.Contains(pod.rules, r) })
 	p.State.Addresses = p.State.Addresses[len(had):]
 
-	before := &ipstate.State{Clock: live.Clock, Link: live.Link, Routes: p.standing, Neighbors: live.Neighbors, Sysctls: map[string]string{}}
-	// Announcing the addresses borrows the last two, and a crash may keep it from giving them back.
-	for _, key := range append(slices.Collect(maps.Keys(p.State.Sysctls)), "ipv4.conf.arp_notify", "ipv6.conf.ndisc_notify") {
+	before := &ipstate.State{Clock: live.Clock, Link: live.Link, Routes: standing, Neighbors: live.Neighbors, Sysctls: map[string]string{}}
+	// Announcing the addresses borrows two more, and a crash may keep it from giving them back.
+	keys := append(slices.Collect(maps.Keys(p.State.Sysctls)), "ipv4.conf.arp_notify", "ipv6.conf.ndisc_notify")
+	for _, key := range slices.AppendSeq(keys, maps.Keys(sendOnlySysctls())) {
 		if value, ok := live.Sysctls[key]; ok {
 			before.Sysctls[key] = value
 		}
@@ -79,6 +81,51 @@ func (a Addition) Remove(pod *ipstate.Namespace, link string, deleteAddress func
 	return nil
 }
 
+// KeepSending follows Remove. It lets a socket bind to one of the addition's IPv4 addresses
+// and send, by a local route and a table of its own. IsRailRule finds the rules, and Remove the rest.
+func (a Addition) KeepSending(pod *ipstate.Namespace, link string) error {
+	live, err := pod.Capture(link)
+	if err != nil || !live.Link.Up {
+		return err
+	}
+	now, err := Read(pod, nil)
+	if err != nil {
+		return err
+	}
+	state := ipstate.State{Link: live.Link, Sysctls: map[string]string{}}
+	state.Link.Carrier = false
+	state.Addresses = slices.DeleteFunc(slices.Clone(a.Addresses), func(a ipstate.Address) bool { return a.Prefix.Addr().Is6() })
+	if len(state.Addresses) == 0 {
+		return nil
+	}
+	var routes []ipstate.Route
+	for _, r := range slices.Concat(a.Before.Routes, a.Routes) {
+		if r.Destination.Addr().Is4() && r.Type == unix.RTN_UNICAST && r.Protocol != unix.RTPROT_KERNEL {
+			r.Table, r.Source = unix.RT_TABLE_MAIN, netip.Addr{}
+			routes = append(routes, r)
+		}
+	}
+	rules := addTable(&state, routes, now.TakeTable(), nil)
+	for _, address := range state.Addresses {
+		state.Routes = slices.Insert(state.Routes, 0, ipstate.Route{
+			Destination: netip.PrefixFrom(address.Prefix.Addr(), 32), Table: unix.RT_TABLE_LOCAL, Type: unix.RTN_LOCAL,
+			Scope: unix.RT_SCOPE_HOST, Protocol: loanProtocol, Paths: []ipstate.Path{{Link: link}},
+		})
+	}
+	state.Addresses, state.Sysctls = nil, sendOnlySysctls()
+	// A route that the kernel refuses costs at most a release, and the lease then runs out.
+	if _, err := pod.RestoreItems(link, &state, nil); err != nil {
+		return err
+	}
+	return addRules(pod, rules)
+}
+
+// sendOnlySysctls make a link answer ARP only for the addresses that it has, and ask
+// in the name of the address that is sending.
+func sendOnlySysctls() map[string]string {
+	return map[string]string{"ipv4.conf.arp_ignore": "1", "ipv4.conf.arp_announce": "0"}
+}
+
 // brought reports whether a route came with the addition. It may be in any table,
 // since a NIC that came later or a chained plugin may have copied or moved it.
 func (a Addition) brought(r ipstate.Route) bool {
@@ -86,7 +133,9 @@ func (a Addition) brought(r ipstate.Route) bool {
 		return o.Destination == r.Destination && o.Paths[0].Gateway == r.Paths[0].Gateway
 	}
 	wasThere := func(o ipstate.Route) bool { return sameKey(o, r) && leadsAlike(o) }
-	toSubnet := func(address ipstate.Address) bool { return address.Subnet() == r.Destination }
+	toSubnet := func(address ipstate.Address) bool {
+		return address.Subnet() == r.Destination || r.Type == unix.RTN_LOCAL && address.Prefix.Addr() == r.Destination.Addr()
+	}
 	if slices.ContainsFunc(a.Before.Routes, wasThere) {
 		return false
 	}

@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/niclend/niclend/ipstate"
 )
 
@@ -13,6 +15,16 @@ import (
 // cannot work there, as when its gateway lies behind another NIC, is taken out of
 // the plan with a warning.
 func (p *Plan) Apply(pod *ipstate.Namespace, link string) error {
+	for _, r := range p.Displaced {
+		if err := pod.DeleteRoute(r); err != nil && !errors.Is(err, unix.ESRCH) {
+			return err
+		}
+	}
+	if p.needsLoopback {
+		if err := enableLoopbackIPv6(pod); err != nil {
+			return err
+		}
+	}
 	report, err := pod.RestoreItems(link, &p.State, nil)
 	if err != nil {
 		return err
@@ -23,6 +35,9 @@ func (p *Plan) Apply(pod *ipstate.Namespace, link string) error {
 	for _, item := range slices.Concat(report.Skipped, report.Left) {
 		p.Warnings = append(p.Warnings, "not carried: "+item.String())
 	}
+	if err := p.promotePreferred(pod); err != nil {
+		return err
+	}
 	rules := p.Rules
 	for _, r := range p.rails {
 		more, err := r.apply(pod)
@@ -32,6 +47,29 @@ func (p *Plan) Apply(pod *ipstate.Namespace, link string) error {
 		rules = slices.Concat(rules, more)
 	}
 	return addRules(pod, rules)
+}
+
+// promotePreferred puts the preferred IPv4 routes ahead of their equals. Those of IPv6 win by their metric.
+func (p *Plan) promotePreferred(pod *ipstate.Namespace) error {
+	for _, r := range p.asked {
+		if !r.Preferred || r.Destination.Addr().Is6() {
+			continue
+		}
+		if err := pod.DeleteRoute(r.Route); err != nil && !errors.Is(err, unix.ESRCH) {
+			return err
+		}
+		if err := pod.PrependRoute(r.Route); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func enableLoopbackIPv6(pod *ipstate.Namespace) error {
+	const key = "ipv6.conf.disable_ipv6"
+	want := &ipstate.State{Link: ipstate.Link{Name: "lo"}, Sysctls: map[string]string{key: "0"}}
+	_, err := pod.RestoreItems("lo", want, []ipstate.Item{{Kind: "sysctl", Key: key + "=0"}})
+	return err
 }
 
 // dropCarried takes the items out of the plan, and reports whether all were carried routes.
@@ -46,7 +84,7 @@ func (p *Plan) dropCarried(items []ipstate.Item) bool {
 	p.State.Routes = slices.DeleteFunc(p.State.Routes, func(r ipstate.Route) bool {
 		item := ipstate.Item{Kind: "route", Key: r.String()}
 		_, failed := dropped[item]
-		if failed && !slices.ContainsFunc(p.asked, func(a ipstate.Route) bool { return a.Destination == r.Destination }) {
+		if failed && !slices.ContainsFunc(p.asked, func(a Route) bool { return a.Destination == r.Destination }) {
 			dropped[item] = true
 		}
 		return dropped[item]

@@ -82,7 +82,7 @@ func nexthopPaths(host *ipstate.State, id uint32) (paths []ipstate.Path) {
 	return paths
 }
 
-// podTable maps a VRF's table to the main one, as the pod has no VRF.
+// podTable maps the table of the host's VRF to the main one, as that VRF stays behind.
 func podTable(host *ipstate.State, table uint32) uint32 {
 	if table != 0 && table == host.Link.VRFTable {
 		return unix.RT_TABLE_MAIN
@@ -121,6 +121,8 @@ func (p *Plan) carryRules(host *ipstate.State) {
 		case !named && !narrow && (!covers || !tables[r.Table]):
 		case r.Table == unix.RT_TABLE_MAIN && bySourceAlone:
 			// The pod's main table comes last anyway, and must not come before the NIC's own.
+		case r.Source.IsSingleIP() && covers && len(p.State.Addresses) == 0:
+			p.Warnings = append(p.Warnings, fmt.Sprintf("rule %s is not carried, as its address is not", original))
 		case foreign || r.Invert || r.Action == unix.FR_ACT_GOTO:
 			p.Warnings = append(p.Warnings, fmt.Sprintf("rule %s is not carried, as it involves more than this NIC", original))
 		default:
@@ -133,7 +135,7 @@ func (p *Plan) carryRules(host *ipstate.State) {
 // has a default route of its own and so must not heed them.
 func (p *Plan) carryRouter(host *ipstate.State, pod *Pod) {
 	for _, r := range host.Learned.Routes {
-		if _, taken := pod.worstDefault(r.Destination); !taken || len(r.Paths) != 1 {
+		if _, taken := pod.worstDefault(r.Destination); !taken || len(r.Paths) != 1 || p.State.Link.VRFTable != 0 {
 			continue
 		}
 		r.Paths = []ipstate.Path{{Link: p.State.Link.Name, Gateway: r.Paths[0].Gateway}}
@@ -156,7 +158,7 @@ func (p *Plan) renumberTables(pod *Pod) {
 	}
 	for _, nic := range pod.lent {
 		for _, table := range nic.Tables {
-			if table < firstRailTable || table >= 2*firstRailTable {
+			if nic.Config.VRF.Name == "" && (table < firstRailTable || table >= 2*firstRailTable) {
 				numbers[table] = table
 			}
 		}
@@ -165,7 +167,7 @@ func (p *Plan) renumberTables(pod *Pod) {
 		if _, decided := numbers[*table]; !decided {
 			numbers[*table] = *table
 			if pod.tables[*table] {
-				numbers[*table] = pod.takeTable()
+				numbers[*table] = pod.TakeTable()
 			}
 		}
 		*table = numbers[*table]

@@ -19,12 +19,14 @@ type Plan struct {
 	// State is what the link is to have.
 	State ipstate.State
 	Rules []ipstate.Rule
+	// Displaced are routes that the link has, and whose place those of the plan take.
+	Displaced []ipstate.Route
 	// Warnings name what cannot be carried in. Apply adds to them.
 	Warnings []string
 	// Faults are the values of the Config that cannot work. With any, the plan is void.
 	Faults []Fault
 
-	asked []ipstate.Route // from the Config: if one fails, so does the loan
+	asked []Route // from the Config: if one fails, so does the loan
 	// rails are NICs lent earlier that now need source routing too.
 	rails []rail
 	// learned are the subnets in which the pod will configure addresses by itself.
@@ -32,6 +34,8 @@ type Plan struct {
 	// standing and table are the routes and the table of a link that is in the pod already.
 	standing []ipstate.Route
 	table    uint32
+	// needsLoopback is set if IPv6 addresses are asked for, which a pod reaches through its loopback.
+	needsLoopback bool
 }
 
 // Fault is a bad value in a Config, by its field's path in JSON.
@@ -40,6 +44,7 @@ type Fault struct{ Field, Value, Reason string }
 // New plans a NIC's arrival in a pod, given the state that it has on the host.
 func New(host *ipstate.State, config Config, pod *Pod) *Plan {
 	p := &Plan{State: ipstate.State{Link: Link(host.Link, config), Sysctls: map[string]string{}, Ethtool: config.Ethtool}}
+	pod.MarkTable(config.VRF.Table)
 	if config.CarryAddresses {
 		p.carryAddresses(host, config.CarryRoutes && host.Link.Up)
 	}
@@ -58,7 +63,8 @@ func New(host *ipstate.State, config Config, pod *Pod) *Plan {
 func Link(link ipstate.Link, config Config) ipstate.Link {
 	want := config.Link
 	link.Name, link.MAC, link.MTU = cmp.Or(want.Name, link.Name), cmp.Or(want.MAC, link.MAC), cmp.Or(want.MTU, link.MTU)
-	link.Up, link.Carrier, link.Master, link.VRFTable, link.Token = true, false, "", 0, netip.Addr{}
+	link.Up, link.Carrier, link.Token = true, false, netip.Addr{}
+	link.Master, link.VRFTable = config.VRF.Name, config.VRF.Table
 	link.GSOMaxSize, link.GROMaxSize = want.GSOMaxSize, want.GROMaxSize
 	link.GSOIPv4MaxSize, link.GROIPv4MaxSize = want.GSOIPv4MaxSize, want.GROIPv4MaxSize
 	return link
@@ -67,6 +73,8 @@ func Link(link ipstate.Link, config Config) ipstate.Link {
 // configure adds what the Config asks for, and fits the whole in with the pod.
 func (p *Plan) configure(config Config, pod *Pod) {
 	p.addConfigured(config)
+	p.enterVRF()
+	p.displaceStanding()
 	if p.usesIPv6() {
 		p.State.Sysctls["ipv6.conf.disable_ipv6"] = "0"
 		if mtu := p.State.Link.MTU; mtu < leastIPv6MTU {
@@ -74,6 +82,7 @@ func (p *Plan) configure(config Config, pod *Pod) {
 		}
 	}
 	p.route(pod, config.SourceRouting)
+	p.displaceStanding() // again, for the routes that have been given another table or metric
 	maps.Copy(p.State.Sysctls, config.Sysctls)
 	for i := range p.Rules {
 		p.Rules[i].Protocol = loanProtocol
@@ -97,19 +106,60 @@ func (p *Plan) addConfigured(config Config) {
 		if !p.hasAddress(a.Prefix.Addr()) {
 			p.addAddress(a)
 		}
+		if a.Prefix.Addr().Is6() { // as CNI plugins do, so that it outlasts a chained plugin that cycles the link
+			p.State.Sysctls["ipv6.conf.keep_addr_on_down"], p.needsLoopback = "1", true
+		}
 	}
 	for _, r := range config.Routes {
 		r.Paths = []ipstate.Path{{Link: p.State.Link.Name, Gateway: r.Paths[0].Gateway, OnLink: r.Paths[0].OnLink}}
 		p.asked = append(p.asked, r)
 	}
 	// A route or neighbour that is asked for replaces a carried one in its place.
-	p.State.Routes = append(slices.DeleteFunc(p.State.Routes, func(r ipstate.Route) bool {
-		return r.Protocol != unix.RTPROT_KERNEL && slices.ContainsFunc(p.asked, func(a ipstate.Route) bool { return sameKey(a, r) })
-	}), p.asked...)
+	p.State.Routes = slices.DeleteFunc(p.State.Routes, func(r ipstate.Route) bool {
+		return r.Protocol != unix.RTPROT_KERNEL && slices.ContainsFunc(p.asked, func(a Route) bool { return sameKey(a.Route, r) })
+	})
+	for _, r := range p.asked {
+		p.State.Routes = append(p.State.Routes, r.Route)
+	}
 	p.State.Neighbors = append(slices.DeleteFunc(p.State.Neighbors, func(n ipstate.Neighbor) bool {
 		return slices.ContainsFunc(config.Neighbors, func(a ipstate.Neighbor) bool { return a.String() == n.String() })
 	}), config.Neighbors...)
 	p.Rules = append(p.Rules, config.Rules...)
+}
+
+// enterVRF moves the routes of a link that is in a VRF from the kernel's tables to the VRF's.
+func (p *Plan) enterVRF() {
+	vrf := p.State.Link.VRFTable
+	enter := func(table *uint32) {
+		if vrf != 0 && (*table == unix.RT_TABLE_MAIN || *table == unix.RT_TABLE_LOCAL) {
+			*table = vrf
+		}
+	}
+	for i := range p.State.Routes {
+		enter(&p.State.Routes[i].Table)
+	}
+	for i := range p.asked {
+		enter(&p.asked[i].Table)
+	}
+}
+
+// displaceStanding lets a planned route replace one that the link has in its place, as it would a carried one.
+func (p *Plan) displaceStanding() {
+	p.standing = slices.DeleteFunc(slices.Clone(p.standing), func(old ipstate.Route) bool {
+		replaces := func(r ipstate.Route) bool { return r.Protocol != unix.RTPROT_KERNEL && sameKey(r, old) }
+		if old.Protocol == unix.RTPROT_KERNEL || !slices.ContainsFunc(p.State.Routes, replaces) {
+			return false
+		}
+		p.Displaced = append(p.Displaced, old)
+		return true
+	})
+}
+
+// isPreferred reports whether a route was asked to win over its equals.
+func (p *Plan) isPreferred(r ipstate.Route) bool {
+	return slices.ContainsFunc(p.asked, func(a Route) bool {
+		return a.Preferred && sameKey(a.Route, r) && a.Paths[0] == r.Paths[0] && a.Protocol == r.Protocol
+	})
 }
 
 // addAddress has an IPv6 address skip duplicate detection, so that it works at once.

@@ -15,15 +15,29 @@ import (
 type Config struct {
 	// Link has the name, MAC, MTU and offload sizes. What is zero stays as it is.
 	Link ipstate.Link
-	// CarryRoutes includes rules and neighbours, and needs CarryAddresses.
+	// CarryRoutes includes rules and neighbours.
 	CarryAddresses, CarryRoutes bool
 	Addresses                   []ipstate.Address
-	Routes                      []ipstate.Route // each has one path, which names no link yet
+	Routes                      []Route
 	Rules                       []ipstate.Rule
 	Neighbors                   []ipstate.Neighbor
 	Sysctls                     map[string]string
 	Ethtool                     ipstate.Ethtool
 	SourceRouting               Mode
+	VRF                         VRF
+}
+
+// Route is a route that a caller asks for. It has one path, which names no link yet.
+type Route struct {
+	ipstate.Route
+	// Preferred makes it win over its equals in the pod.
+	Preferred bool
+}
+
+// VRF is the VRF that a link joins, if it has a name.
+type VRF struct {
+	Name  string
+	Table uint32
 }
 
 // Mode says when a NIC gets a routing table of its own.
@@ -76,11 +90,15 @@ func (pod *Pod) markTables(routes []ipstate.Route, rules []ipstate.Rule) {
 	}
 }
 
+// MarkTable notes that a table is in use, though no route or rule shows it.
+func (pod *Pod) MarkTable(table uint32) { pod.tables[table] = true }
+
 // firstRailTable is far from the numbers that hosts and the sbr plugin use, since
 // a later NIC may bring its own tables.
 const firstRailTable = 20000
 
-func (pod *Pod) takeTable() uint32 {
+// TakeTable returns the number of a table that nothing uses.
+func (pod *Pod) TakeTable() uint32 {
 	table := uint32(firstRailTable)
 	for pod.tables[table] {
 		table++

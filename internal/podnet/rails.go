@@ -18,12 +18,13 @@ const DefaultIPv6Metric = 1024
 // default route and replies leave by the NIC that they are from.
 func (p *Plan) route(pod *Pod, mode Mode) {
 	pod.markTables(p.State.Routes, p.Rules)
-	if _, ok := pod.worstDefault(netip.PrefixFrom(netip.IPv6Unspecified(), 0)); ok && p.State.Link.MTU >= leastIPv6MTU {
+	_, hasIPv6Default := pod.worstDefault(netip.PrefixFrom(netip.IPv6Unspecified(), 0))
+	if link := p.State.Link; hasIPv6Default && link.MTU >= leastIPv6MTU && link.VRFTable == 0 {
 		p.State.Sysctls["ipv6.conf.accept_ra_defrtr"] = "0"
 	}
 	competes := func(r ipstate.Route) bool { return p.competes(r, pod) }
 	sharing := pod.sharing(&p.State)
-	needed := len(sharing) > 0 || p.table != 0 || slices.ContainsFunc(p.State.Routes, competes)
+	needed := len(sharing) > 0 || p.table != 0 || slices.ContainsFunc(p.State.Routes, competes) || slices.ContainsFunc(p.standing, pod.outranks)
 	hasSource := len(p.learned) > 0 || slices.ContainsFunc(p.State.Addresses, routable)
 	if hasSource && (mode == Always || mode == Auto && needed) {
 		p.routeBySource(pod, sharing)
@@ -35,6 +36,11 @@ func (p *Plan) route(pod *Pod, mode Mode) {
 			r.Metric = max(r.Metric, worst+1, worst) // worst+1 can overflow
 		}
 		// IPv6 would join two NICs' routes into one that uses both at random.
+		if r.Destination.Addr().Is6() && p.isPreferred(*r) {
+			for r.Metric > 1 && pod.hasEqual(*r) {
+				r.Metric--
+			}
+		}
 		for r.Destination.Addr().Is6() && r.Paths[0].Gateway.IsValid() && pod.hasEqual(*r) {
 			r.Metric++
 		}
@@ -45,14 +51,22 @@ func (pod *Pod) hasEqual(r ipstate.Route) bool {
 	return slices.ContainsFunc(pod.routes, func(other ipstate.Route) bool { return sameKey(other, r) })
 }
 
+// outranks reports whether r is a default route that stands behind one of the pod's.
+func (pod *Pod) outranks(r ipstate.Route) bool {
+	worst, taken := pod.worstDefault(r.Destination)
+	return isDefault(r) && taken && worst < r.Metric
+}
+
 // competes reports whether r would take the pod's default route. One that the Config
-// gives a metric is meant to.
+// prefers, or gives a metric, is meant to.
 func (p *Plan) competes(r ipstate.Route, pod *Pod) bool {
 	if !isDefault(r) {
 		return false
 	}
 	_, taken := pod.worstDefault(r.Destination)
-	meant := func(a ipstate.Route) bool { return sameKey(a, r) && a.Metric != 0 && a.Metric != DefaultIPv6Metric }
+	meant := func(a Route) bool {
+		return sameKey(a.Route, r) && (a.Preferred || a.Metric != 0 && a.Metric != DefaultIPv6Metric)
+	}
 	return taken && !slices.ContainsFunc(p.asked, meant)
 }
 
@@ -60,7 +74,7 @@ func (p *Plan) competes(r ipstate.Route, pod *Pod) bool {
 func (p *Plan) routeBySource(pod *Pod, sharing map[string]bool) {
 	routes := p.State.Routes
 	if p.table == 0 {
-		p.table, routes = pod.takeTable(), slices.Concat(p.standing, routes)
+		p.table, routes = pod.TakeTable(), slices.Concat(p.standing, routes)
 	}
 	p.Rules = append(p.Rules, addTable(&p.State, routes, p.table, p.learned)...)
 	// A default route that is itself on loan may leave first, and then this one serves.
@@ -69,7 +83,7 @@ func (p *Plan) routeBySource(pod *Pod, sharing map[string]bool) {
 	})
 	for _, nic := range pod.lent {
 		if sharing[nic.Name] && nic.Config.SourceRouting == Auto && pod.railTable(nic.Addresses) == 0 {
-			p.rails = append(p.rails, rail{link: nic.Name, table: pod.takeTable(), sysctls: nic.Config.Sysctls})
+			p.rails = append(p.rails, rail{link: nic.Name, table: pod.TakeTable(), sysctls: nic.Config.Sysctls})
 		}
 	}
 }
@@ -112,7 +126,11 @@ func (pod *Pod) sharing(nic *ipstate.State) map[string]bool {
 			links[r.Paths[0].Link] = true
 		}
 	}
-	delete(links, nic.Link.Name)
+	for _, lent := range pod.lent {
+		if lent.Config.VRF.Name != "" {
+			delete(links, lent.Name)
+		}
+	}
 	return links
 }
 

@@ -49,6 +49,14 @@ func (l *Link) Up() bool { return l.Flags&unix.IFF_UP != 0 }
 // Carrier reports whether the link is up and has carrier.
 func (l *Link) Carrier() bool { return l.Flags&unix.IFF_LOWER_UP != 0 }
 
+// VRFTable returns the table of a VRF, and zero for any other link.
+func (l *Link) VRFTable() uint32 {
+	if l.Kind != "vrf" {
+		return 0
+	}
+	return U32(l.Attrs.Get(unix.IFLA_LINKINFO).Get(unix.IFLA_INFO_DATA).Get(unix.IFLA_VRF_TABLE))
+}
+
 // Lower returns the index of the link that l sends through, or zero. With
 // ParentElsewhere it is an index in that namespace.
 func (l *Link) Lower() int {

@@ -51,6 +51,8 @@ func (f *flags) register(set *flag.FlagSet) {
 	set.StringVar(&f.opts.KubeletDir, "kubelet-dir", "/var/lib/kubelet", "kubelet's root `directory`")
 	set.StringVar(&f.opts.CDIDir, "cdi-dir", cdi.DefaultDir, "`directory` in which the runtime looks for CDI specs")
 	set.StringVar(&f.opts.NRISocket, "nri-socket", nriconn.DefaultSocket, "the runtime's NRI `socket`")
+	set.StringVar(&f.opts.CNIBinDir, "cni-bin-dir", "/opt/cni/bin", "`directory` of the host's CNI plugins, for classes that have ipam")
+	set.StringVar(&f.opts.HostRoot, "host-root", "", "the host's root `directory`, in which IPAM plugins run (default: this program's own)")
 	set.BoolVar(&f.opts.NRIFailRequests, "nri-fail-requests", false, "have the runtime fail any pod's start that the driver does not answer in time")
 	set.DurationVar(&f.opts.HealthGrace, "health-grace", pool.DefaultGrace, "`time` that a fault must last before a NIC is unhealthy")
 }

@@ -10,6 +10,10 @@ image:
 # Installs niclend-cni, then returns the NICs whose DEL never came.
 cni:
   enabled: true
+  # The node's CNI plugins. The DRA driver looks here for IPAM plugins too.
+  #   k3s        /var/lib/rancher/k3s/data/cni
+  #   OpenShift  /var/lib/cni/bin
+  #   GKE        /home/kubernetes/bin
   binDir: /opt/cni/bin
   # Also install it in place of these: host-device, amd-host-device.
   dropIns: []

@@ -43,7 +43,10 @@ func (a *app) installCNICommand() *cobra.Command {
 		Short: "Install or upgrade the CNI plugin",
 		Long: `Install or upgrade the CNI plugin. Each file is replaced in one step, so pods can
 start meanwhile. Another plugin that gives way is kept as NAME` + keptSuffix + `.
-A drop-in name that already is niclend-cni is upgraded along with it.`,
+A drop-in name that already is niclend-cni is upgraded along with it.
+
+Some platforms keep their plugins elsewhere, and need --cni-bin-dir:
+` + platformDirsText(),
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -55,6 +58,9 @@ A drop-in name that already is niclend-cni is upgraded along with it.`,
 			program, err := readPlugin(from)
 			if err != nil {
 				return err
+			}
+			if !cmd.Flags().Changed("cni-bin-dir") {
+				a.warnOfPlatformDirs(dir)
 			}
 			if err := os.MkdirAll(dir, 0o755); err != nil {
 				return fmt.Errorf("--cni-bin-dir %q: %w", dir, err)

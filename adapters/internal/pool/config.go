@@ -119,6 +119,9 @@ func readPool(n node) *Pool {
 				n.warn("has no effect; health comes from the kernel")
 			}
 		},
+		// The SR-IOV operator writes its plugin's private fields too, which that plugin overwrites.
+		"SelectorObj":      func(node) {},
+		"SelectorObjs":     func(node) {},
 		"additionalInfo":   func(n node) { p.additionalInfo = readPerDevice(n, readInfo) },
 		"attributes":       func(n node) { p.attributes = readAttributes(n) },
 		"deviceAttributes": func(n node) { p.deviceAttributes = readPerDevice(n, readAttributes) },

@@ -268,3 +268,15 @@ func TestUnquotedVFList(t *testing.T) {
 		}
 	}
 }
+
+// The SR-IOV operator marshals the plugin's own types, and so writes every key that has no omitempty.
+func TestFileOfTheSRIOVOperator(t *testing.T) {
+	for _, private := range []string{`"SelectorObj":null`, `"SelectorObjs":null`, `"SelectorObjs":[{"vendors":["ffff"]}]`} {
+		c := parse(t, `{"resourceList":[{"resourceName":"vfs","excludeTopology":true,"selectors":{"vendors":["8086"],"devices":["10ca"],
+			"pfNames":["intel#1-7"],"rootDevices":["0000:0a:00.0"],"linkTypes":["ether"],"IsRdma":false,"NeedVhostNet":false},`+private+`}]}`)
+		selected := slices.DeleteFunc(devices(), func(d nic.Device) bool { return c.Match(d) == nil })
+		if len(selected) != 1 || selected[0].Name != "vf4" || len(c.Warnings) > 0 {
+			t.Errorf("with %s: selected %+v, with the warnings %q", private, selected, c.Warnings)
+		}
+	}
+}

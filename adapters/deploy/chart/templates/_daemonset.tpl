@@ -6,6 +6,7 @@ These templates take one adapter, as a dict:
   hostPID    whether it searches the node's processes for namespaces
   rules      its rights at the API server, if any
   args       its own flags
+  capabilities  those that it needs beside the common ones
   mounts     the node's directories that it needs beside the common ones: name, path, readOnly
 */}}
 
@@ -135,7 +136,7 @@ spec:
           {{- end }}
           resources:
             {{- toYaml .values.resources | nindent 12 }}
-          {{- $capabilities := concat (list "NET_ADMIN" "SYS_ADMIN") (ternary (list "SYS_PTRACE") list .hostPID) }}
+          {{- $capabilities := concat (list "NET_ADMIN" "SYS_ADMIN") (ternary (list "SYS_PTRACE") list .hostPID) (.capabilities | default list) }}
           {{- include "niclend.securityContext" (list .root $capabilities) | nindent 10 }}
           volumeMounts:
             {{- range $mounts }}

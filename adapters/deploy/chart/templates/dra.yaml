@@ -26,12 +26,13 @@
 {{- fail (printf "dra.enabled needs Kubernetes 1.34, and this is %s" .Capabilities.KubeVersion.Version) }}
 {{- end }}
 {{- $p := .Values.paths }}
-{{- $args := list (print "--driver-name=" .Values.dra.driverName) (print "--kubelet-dir=" $p.kubelet) (print "--cdi-dir=" $p.cdi) (print "--nri-socket=" $p.nriSocket) }}
+{{- $args := list (print "--driver-name=" .Values.dra.driverName) (print "--kubelet-dir=" $p.kubelet) (print "--cdi-dir=" $p.cdi) (print "--nri-socket=" $p.nriSocket)
+  (print "--cni-bin-dir=" .Values.cni.binDir) "--host-root=/proc/1/root" }}
 {{- $mounts := list
   (dict "name" "plugin" "path" (print $p.kubelet "/plugins/" .Values.dra.driverName))
   (dict "name" "registry" "path" (print $p.kubelet "/plugins_registry"))
   (dict "name" "cdi" "path" $p.cdi)
   (dict "name" "nri" "path" (dir $p.nriSocket) "readOnly" true) }}
 {{ include "niclend.daemonSet" (dict "root" . "component" "dra" "values" .Values.dra "hostPID" true
-  "rules" (include "niclend.draRules" .) "args" $args "mounts" $mounts) }}
+  "rules" (include "niclend.draRules" .) "args" $args "mounts" $mounts "capabilities" (list "SYS_CHROOT")) }}
 {{- end }}

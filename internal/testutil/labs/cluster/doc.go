@@ -38,7 +38,8 @@
 //     default command idles and ends on SIGTERM, where "sleep" would hold a deletion for two seconds.
 //   - The product's mains are in [BinDir], and so is every main below cluster/cmd. They are static, so a
 //     pod can run them from a hostPath mount.
-//   - [CNIBinDir] has niclend-cni, also as amd-host-device, and host-device, host-local, loopback, ptp, sbr, static and tuning.
+//   - [CNIBinDir] has niclend-cni, also as amd-host-device, and dhcp, host-device, host-local, loopback, ptp,
+//     sbr, static, tuning, vrf and whereabouts.
 //   - The CNI is a stand-in for Multus, cluster/cmd/multus-standin, in front of ptp. A pod gets eth0 with
 //     default routes and addresses from 198.19.1.0/24 and 2001:db8:ff01::/64. The node gets a veth for it.
 //   - Pods reach the API server as they would anywhere, and RBAC applies. There is no other service, no DNS

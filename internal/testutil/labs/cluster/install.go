@@ -61,8 +61,13 @@ func download(ctx context.Context, images, tools string) error {
 	if err != nil {
 		return err
 	}
+	dnsmasq, err := labenv.Dnsmasq(ctx)
+	if err != nil {
+		return err
+	}
 	return errors.Join(
 		link(tools, promtool, "promtool"),
+		link(tools, dnsmasq, "dnsmasq"),
 		link(tools, filepath.Join(conda, "env/bin"), "etcd", "kube*", "runc", "helm"),
 		link(tools, filepath.Join(image, "bin"), "busybox"),
 		link(images, image, "busybox.tar"))
@@ -79,6 +84,10 @@ func build(ctx context.Context, tools, bin, cni string) error {
 	if err != nil {
 		return err
 	}
+	whereabouts, err := labenv.CachedScript(ctx, "whereabouts", "cluster/scripts/whereabouts.sh", nil, "tools/go.mod")
+	if err != nil {
+		return err
+	}
 	labs, err := labenv.LabsDir()
 	if err != nil {
 		return err
@@ -92,7 +101,7 @@ func build(ctx context.Context, tools, bin, cni string) error {
 	if _, missing := os.Stat(filepath.Join(bin, "niclend-cni")); missing == nil {
 		err = link(cni, bin, "niclend-cni", "amd-host-device")
 	}
-	return errors.Join(err, link(tools, containerd, "c*"), link(cni, plugins, "[a-z]*"), link(cni, bin, "multus-standin"))
+	return errors.Join(err, link(tools, containerd, "c*"), link(cni, plugins, "[a-z]*"), link(cni, bin, "multus-standin"), link(cni, whereabouts, "whereabouts*"))
 }
 
 // installKubernetes replaces conda-forge's Kubernetes if NICLEND_KUBERNETES asks for one built from source.

@@ -39,12 +39,15 @@ func TestChartAllAdapters(t *testing.T) {
 	draTemplate(t, "rail2", "", "rail2")
 	draTemplate(t, "rail3", "", "rail3")
 	lab.ApplyYAML(t, nriProfile("open", `{podSelector: {}, policy: {ingress: {allow: [{ports: [{port: 9090}]}]}}}`))
-	const netAdmin, sysPtrace, sysAdmin = 1 << 12, 1 << 19, 1 << 21
+	const netAdmin, sysChroot, sysPtrace, sysAdmin = 1 << 12, 1 << 18, 1 << 19, 1 << 21
 	for _, d := range []*cluster.Daemon{cni, plugin, dra, nri} {
 		d.Start(t)
 		capabilities := netAdmin | sysAdmin | sysPtrace
-		if d == nri {
+		switch d {
+		case nri:
 			capabilities &^= sysPtrace
+		case dra:
+			capabilities |= sysChroot
 		}
 		if status := chartRead(t, fmt.Sprintf("/proc/%d/status", d.PID(t))); !strings.Contains(status, fmt.Sprintf("CapEff:\t%016x\n", capabilities)) || !strings.Contains(status, "Seccomp:\t2") {
 			t.Errorf("%s should have the capabilities %x and a seccomp filter:\n%s", d.Pod().Name, capabilities, status)

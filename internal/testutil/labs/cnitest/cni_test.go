@@ -24,13 +24,16 @@ import (
 const (
 	upstreamEnv = "CNITEST_UPSTREAM"
 	releasedEnv = "CNITEST_RELEASED"
+	dnsmasqEnv  = "CNITEST_DNSMASQ"
 )
 
 const pluginPackage = "github.com/niclend/niclend/adapters/cmd/niclend-cni"
 
 func TestMain(m *testing.M) {
 	// Building the plugins may need the network, which the tests do not have.
-	for env, build := range map[string]func(context.Context) (string, error){upstreamEnv: labenv.CNIPlugins, releasedEnv: labenv.ReleasedCNI} {
+	for env, build := range map[string]func(context.Context) (string, error){
+		upstreamEnv: labenv.CNIPlugins, releasedEnv: labenv.ReleasedCNI, dnsmasqEnv: labenv.Dnsmasq,
+	} {
 		if os.Getenv(env) != "" {
 			continue
 		}
@@ -157,20 +160,26 @@ func TestStaticIPAMWithTheIPsCapability(t *testing.T) {
 	host.Expect(t)
 }
 
-// host-device accepts a default route from IPAM though the pod has one.
 func TestIPAMsDefaultRoute(t *testing.T) {
-	for _, kind := range []string{"host-device", "niclend-cni"} {
-		t.Run(kind, func(t *testing.T) {
+	for keys, want := range map[string]string{
+		`"type": "host-device"`:     "net1",
+		`"type": "amd-host-device"`: "net1",
+		`"type": "niclend-cni"`:     "eth0",
+		`"type": "niclend-cni", "niclend": {"preferIPAMRoutes": true}`:  "net1",
+		`"type": "host-device", "niclend": {"preferIPAMRoutes": false}`: "eth0",
+	} {
+		t.Run(keys, func(t *testing.T) {
 			n := newNode(t, "192.0.2.10/24", "192.0.2.1/24")
-			host := oracle.Remember(t, n.Host.Path)
-			list := network(t, "1.0.0", `{"type": "`+kind+`", "device": "nic0",
+			host, pod := oracle.Remember(t, n.Host.Path), oracle.Remember(t, n.pod.Path)
+			list := network(t, "1.0.0", `{`+keys+`, "device": "nic0",
 				"ipam": {"type": "host-local", "subnet": "192.0.2.0/24", "routes": [{"dst": "0.0.0.0/0"}]}}`)
 			n.add(t, n.ours, list)
-			if link, err := n.pod.RouteGet("198.18.0.1", ""); link != "eth0" {
+			if link, err := n.pod.RouteGet("198.18.0.1", ""); link != want {
 				t.Errorf("the pod's default route leaves by %q: %v", link, err)
 			}
 			check(t, n.ours.DelNetworkList(t.Context(), list, n.attachment))
 			host.Expect(t)
+			pod.Expect(t)
 		})
 	}
 }

@@ -73,6 +73,19 @@ func TestAloneExclusiveRDMA(t *testing.T) {
 	r.cni("niclend-cni", "DEL", "")
 	restored()
 
+	for plugin, extra := range map[string]string{"amd-host-device": "", "niclend-cni": `,"niclend":{"config":{"rdma":"leave"}}`} {
+		t.Log("a fake of rdma-cni moves the device after", plugin)
+		r.pod = netlab.NewNS(t)
+		previous := `,"prevResult":` + r.cni(plugin, "ADD", extra)
+		guest.Run(t, "rdma dev set $(ls /sys/bus/pci/devices/"+r.nic.PCI+"/infiniband) netns "+r.pod.Path)
+		r.cni(plugin, "CHECK", extra+previous)
+		if extra == "" { // otherwise its DEL is lost
+			r.in(r.pod, "rdma dev set "+name+" netns /proc/1/ns/net")
+		}
+		r.cni(plugin, "DEL", extra)
+		restored()
+	}
+
 	for _, verb := range []string{"ADD", "DEL"} {
 		t.Log("killed between the two moves of", verb)
 		r.pod = netlab.NewNS(t)

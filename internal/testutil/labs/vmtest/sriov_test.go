@@ -140,3 +140,49 @@ func TestHardwareTakesALentNICsName(t *testing.T) {
 	r.giveBack()
 	r.host.IP(t, "link set "+r.nic.Name+" name "+other.Name)
 }
+
+func TestSRIOVNetworkWithOnlyItsTypeChanged(t *testing.T) {
+	r := newRig(t, vm.IgbVF)
+	pf := r.find().VF.PFName
+	restored := r.remember()
+	expect := func(words ...string) {
+		t.Helper()
+		got := guest.Run(t, "ip link show "+pf)
+		for _, want := range words {
+			if !strings.Contains(got, want) {
+				t.Errorf("no %q in:\n%s", want, got)
+			}
+		}
+	}
+	const keys = `,"vlan":9,"vlanQoS":3,"vlanProto":"802.1q","spoofchk":"off","trust":"on","link_state":"auto","max_tx_rate":100,"logLevel":"info","ipam":{}`
+	r.cni("niclend-cni", "ADD", keys+`,"mac":"02:00:00:00:00:77"`)
+	expect("02:00:00:00:00:77", "vlan 9, qos 3", "max_tx_rate 100Mbps", "spoof checking off", "trust on")
+	r.cni("niclend-cni", "DEL", keys)
+	expect("spoof checking on", "trust off")
+	restored()
+
+	r.cni("amd-host-device", "ADD", keys)
+	expect("spoof checking on", "trust off")
+	r.cni("amd-host-device", "DEL", keys)
+	restored()
+
+	// igb has no 802.1ad. Its refusal shows that the request reaches the driver.
+	req := r.request()
+	req.Config.VF = &netnsmove.VF{VLAN: new(9), VLANProtocol: "802.1ad"}
+	if _, err := r.Lend(t.Context(), req); err == nil || !strings.Contains(err.Error(), "protocol not supported") {
+		t.Errorf("802.1ad: %v", err)
+	}
+	restored()
+
+	guest.Bind(t, r.nic, "vfio-pci")
+	restored = r.remember()
+	const podMAC = `,"runtimeConfig":{"mac":"02:00:00:00:00:88"}`
+	for extra, want := range map[string]string{podMAC: "02:00:00:00:00:88", podMAC + `,"mac":"02:00:00:00:00:77"`: "02:00:00:00:00:77"} {
+		if result := r.cni("niclend-cni", "ADD", extra); !strings.Contains(result, want) {
+			t.Errorf("the result lacks %s: %s", want, result)
+		}
+		expect(want)
+		r.cni("niclend-cni", "DEL", extra)
+		restored()
+	}
+}

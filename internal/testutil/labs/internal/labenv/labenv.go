@@ -97,10 +97,15 @@ func CachedTools(ctx context.Context, name, tags string, packages ...string) (st
 // CNIPlugins returns a directory with the upstream CNI plugins that the labs use.
 func CNIPlugins(ctx context.Context) (string, error) {
 	var packages []string
-	for _, plugin := range strings.Fields("ipam/host-local ipam/static main/host-device main/loopback main/ptp meta/sbr meta/tuning") {
+	for _, plugin := range strings.Fields("ipam/dhcp ipam/host-local ipam/static main/host-device main/loopback main/ptp meta/sbr meta/tuning meta/vrf") {
 		packages = append(packages, "github.com/containernetworking/plugins/plugins/"+plugin)
 	}
 	return CachedTools(ctx, "cni", "", packages...)
+}
+
+// Dnsmasq returns a directory with Debian's dnsmasq.
+func Dnsmasq(ctx context.Context) (string, error) {
+	return CachedScript(ctx, "dnsmasq", "internal/labenv/dnsmasq.sh", nil, "internal/labenv/apt.sh")
 }
 
 // BuildMains builds the product's mains into dir, niclend-cni also as amd-host-device. NICLEND_MAINS,
