@@ -183,7 +183,7 @@ func (s store) put(r *record) error {
 }
 
 func (s store) remove(uid string) error {
-	return errors.Join(statedir.RemoveFile(s.infoPath(uid)), s.claims().Remove(uid))
+	return errors.Join(statedir.RemoveOwnFile(s.infoPath(uid)), s.claims().Remove(uid))
 }
 
 // lock takes the locks of some claims, all or none. All callers give them in the

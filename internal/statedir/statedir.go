@@ -61,13 +61,7 @@ func (d Dir) Read(key string) ([]byte, error) { return os.ReadFile(d.Path(key)) 
 // Write replaces a record at once, and makes the directory if need be. A crash
 // leaves at most one temporary file, which the next Write or Remove disposes of.
 func (d Dir) Write(key string, data []byte, mode fs.FileMode) error {
-	temp, err := inDir(string(d), 0o700, func() (*os.File, error) {
-		return os.OpenFile(d.file(key, tempSuffix), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	})
-	if err != nil {
-		return err
-	}
-	return replace(d.Path(key), temp, data, mode)
+	return writeThrough(d.Path(key), d.file(key, tempSuffix), 0o700, data, mode)
 }
 
 // Remove deletes a record. One that is not there is no error.
@@ -97,6 +91,27 @@ func (d Dir) Lock(ctx context.Context, key string) (release func(), _ error) {
 func WriteFile(path string, data []byte, mode fs.FileMode) error {
 	dir := filepath.Dir(path)
 	temp, err := inDir(dir, 0o755, func() (*os.File, error) { return os.CreateTemp(dir, ".niclend-*") })
+	if err != nil {
+		return err
+	}
+	return replace(path, temp, data, mode)
+}
+
+// WriteOwnFile is WriteFile for a file that a lock keeps to one writer. A crash leaves at
+// most one temporary file, which the next write or RemoveOwnFile disposes of.
+func WriteOwnFile(path string, data []byte, mode fs.FileMode) error {
+	return writeThrough(path, path+tempSuffix, 0o755, data, mode)
+}
+
+// RemoveOwnFile deletes what WriteOwnFile has written.
+func RemoveOwnFile(path string) error {
+	return errors.Join(RemoveFile(path), RemoveFile(path+tempSuffix))
+}
+
+func writeThrough(path, tempPath string, dirMode fs.FileMode, data []byte, mode fs.FileMode) error {
+	temp, err := inDir(filepath.Dir(path), dirMode, func() (*os.File, error) {
+		return os.OpenFile(tempPath, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	})
 	if err != nil {
 		return err
 	}

@@ -115,6 +115,8 @@ spec:
             - --kubelet-dir=/var/lib/kubelet
             - --cdi-dir=/var/run/cdi
             - --nri-socket=/var/run/nri/nri.sock
+            - --cni-bin-dir=/opt/cni/bin
+            - --host-root=/proc/1/root
             - --state-dir=/run/niclend
             - --probe-socket=/probe/socket
             - --log-level=info
@@ -143,7 +145,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              add: [NET_ADMIN, SYS_ADMIN, SYS_PTRACE]
+              add: [NET_ADMIN, SYS_ADMIN, SYS_PTRACE, SYS_CHROOT]
             seccompProfile: {type: RuntimeDefault}
             # The default profiles forbid writing to the node's directories and sysctls.
             appArmorProfile: {type: Unconfined}

@@ -80,7 +80,7 @@ func (d Dir) IsOpen(key string) bool {
 
 // Close removes the gate's spec, if there is one.
 func (d Dir) Close(key string) error {
-	if err := statedir.RemoveFile(d.file(key)); err != nil {
+	if err := statedir.RemoveOwnFile(d.file(key)); err != nil {
 		return fmt.Errorf("remove CDI spec: %w", err)
 	}
 	return nil
@@ -93,5 +93,5 @@ func WriteJSON(path string, v any) error {
 	if err != nil {
 		return err
 	}
-	return statedir.WriteFile(path, append(data, '\n'), 0o644)
+	return statedir.WriteOwnFile(path, append(data, '\n'), 0o644)
 }

@@ -26,7 +26,7 @@ func (f *requestFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVar(&f.file, "config", "", "JSON or YAML `file` with the pod-side config, or - for standard input; other flags override it")
 	flags.StringVar(&f.name, "name", "", "interface `name` in the namespace (default: the host's)")
-	flags.StringVar(&f.carry, "carry", "", "`what` goes in with the NIC: all (default), addresses or none")
+	flags.StringVar(&f.carry, "carry", "", "`what` goes in with the NIC: all (default), addresses, routes or none")
 	flags.StringSliceVar(&f.addresses, "address", nil, "add an address in `CIDR` notation (repeatable)")
 	flags.StringArrayVar(&f.routes, "route", nil, "add a route: `DESTINATION[,GATEWAY]` (repeatable)")
 	flags.IntVar(&f.mtu, "mtu", 0, "MTU in `bytes`")
@@ -34,9 +34,9 @@ func (f *requestFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.sourceRouting, "source-routing", "", "`when` the NIC gets a routing table of its own: auto (default), always or never")
 	flags.StringVar(&f.wait, "wait-for-carrier", "", "fail unless carrier comes within this `duration`")
 	flags.StringVar(&f.child, "child", "", "share the NIC through a new interface of this `kind`: macvlan[:MODE], ipvlan[:MODE] or vlan:ID")
-	flags.StringSliceVar(&f.vf, "vf", nil, "set a VF through its PF: `KEY=VALUE` for mac, vlan, qos, spoofCheck, trust, minTxRate, maxTxRate, linkState")
+	flags.StringSliceVar(&f.vf, "vf", nil, "set a VF through its PF: `KEY=VALUE` for mac, vlan, qos, vlanProtocol, spoofCheck, trust, minTxRate, maxTxRate, linkState")
 	flags.BoolVar(&f.allowProtected, "allow-protected", false, "lend a NIC even if the node needs it")
-	completeWith(cmd, "carry", "all", "addresses", "none")
+	completeWith(cmd, "carry", "all", "addresses", "routes", "none")
 	completeWith(cmd, "source-routing", "auto", "always", "never")
 	completeWith(cmd, "child", "macvlan", "ipvlan", "vlan:")
 }
@@ -116,6 +116,8 @@ func setVF(vf *netnsmove.VF, setting string) error {
 		return errors.New("want KEY=VALUE")
 	case key == "mac":
 		vf.MAC = value
+	case key == "vlanprotocol":
+		vf.VLANProtocol = value
 	case key == "linkstate":
 		vf.LinkState = value
 	case numbers[key] != nil:
@@ -131,7 +133,7 @@ func setVF(vf *netnsmove.VF, setting string) error {
 		}
 		*switches[key] = &on
 	default:
-		return errors.New("the keys are mac, vlan, qos, spoofCheck, trust, minTxRate, maxTxRate and linkState")
+		return errors.New("the keys are mac, vlan, qos, vlanProtocol, spoofCheck, trust, minTxRate, maxTxRate and linkState")
 	}
 	return nil
 }

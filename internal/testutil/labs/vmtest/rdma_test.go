@@ -2,6 +2,7 @@ package vmtest
 
 import (
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -77,10 +78,10 @@ func TestAloneExclusiveRDMA(t *testing.T) {
 		t.Log("a fake of rdma-cni moves the device after", plugin)
 		r.pod = netlab.NewNS(t)
 		previous := `,"prevResult":` + r.cni(plugin, "ADD", extra)
-		guest.Run(t, "rdma dev set $(ls /sys/bus/pci/devices/"+r.nic.PCI+"/infiniband) netns "+r.pod.Path)
+		guest.Run(t, "rdma dev set $(ls /sys/bus/pci/devices/"+r.nic.PCI+"/infiniband) netns "+path.Base(r.pod.Path))
 		r.cni(plugin, "CHECK", extra+previous)
 		if extra == "" { // otherwise its DEL is lost
-			r.in(r.pod, "rdma dev set "+name+" netns /proc/1/ns/net")
+			r.in(r.pod, "ln -s /proc/1/ns/net /run/netns/host; rdma dev set "+name+" netns host; rm /run/netns/host")
 		}
 		r.cni(plugin, "DEL", extra)
 		restored()
