@@ -2,7 +2,7 @@ CACHE := $(or $(NICLEND_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/niclend)
 # The race detector needs a C compiler.
 RACE := $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 
-.PHONY: help build test test-plugins vet lint bench fuzz
+.PHONY: help build core-module test test-plugins vet lint bench fuzz
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9.-]+:.*## / {printf "%-20s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -10,6 +10,9 @@ help: ## List the targets
 # gRPC's tracing page would keep the linker from dropping unused methods.
 build: ## Build the five programs into bin/
 	CGO_ENABLED=0 go build -tags=grpcnotrace -o bin/ ./adapters/cmd/...
+
+core-module: ## Write the core and the test kit to DEST, as a module without Kubernetes
+	@internal/coremodule.sh "$$DEST"
 
 test: ## Run the tests against the real kernel, in throw-away namespaces
 	@$(if $(RACE),,echo 'no C compiler: running without the race detector' >&2)

@@ -27,3 +27,25 @@ func TestCoreImports(t *testing.T) {
 		}
 	}
 }
+
+func TestAdaptersUseOnlyThePublicCore(t *testing.T) {
+	const each = `{{range .Imports}}{{$.ImportPath}} code {{.}}
+{{end}}{{range .TestImports}}{{$.ImportPath}} test {{.}}
+{{end}}{{range .XTestImports}}{{$.ImportPath}} test {{.}}
+{{end}}`
+	imports := run(t, ".", "go", "list", "-f", each, "./adapters/...", "./examples/driver")
+	if !strings.Contains(imports, module+"netnsmove") {
+		t.Fatalf("go list gave %s", imports)
+	}
+	for line := range strings.Lines(imports) {
+		words := strings.Fields(line)
+		pkg, where := words[0], words[1]
+		name, isPrivate := strings.CutPrefix(words[2], module+"internal/")
+		isPlumbing := slices.Contains([]string{"jsonconf", "wait", "statedir"}, name)
+		isTestSupport := where == "test" && strings.HasPrefix(name, "testutil/")
+		// The example is to be copied out of the module, where it can have neither.
+		if isPrivate && (!isPlumbing && !isTestSupport || strings.Contains(pkg, "/examples/")) {
+			t.Errorf("%s imports %s", pkg, words[2])
+		}
+	}
+}

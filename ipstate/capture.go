@@ -23,3 +23,18 @@ func (n *Namespace) Capture(link string) (*State, error) {
 	}
 	return state, nil
 }
+
+// Links lists the settings of every link in the namespace, in the kernel's order. It changes nothing.
+func (n *Namespace) Links() ([]Link, error) {
+	all, err := n.conn.Links()
+	if err != nil {
+		return nil, err
+	}
+	routes := newRouteTable(n.conn)
+	defer routes.close()
+	links := make([]Link, len(all))
+	for i, link := range all {
+		links[i] = readLink(&device{link: link, links: routes.links})
+	}
+	return links, nil
+}

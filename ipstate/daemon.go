@@ -1,7 +1,11 @@
 package ipstate
 
 import (
+	"fmt"
 	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/niclend/niclend/internal/rtnl"
 )
@@ -13,6 +17,27 @@ import (
 // daemon's: those of FRR, BIRD, Babel, keepalived, Open/R, GateD, MRT and XORP.
 func DefaultDaemonProtocols() []int {
 	return []int{8, 10, 11, 12, 14, 18, 42, 99, 186, 187, 188, 189, 190, 191, 192, 193, 194, 195, 196, 197, 198}
+}
+
+// ParseDaemonProtocols reads a list for State.DaemonProtocols, such as "bgp,bird,196". It takes
+// numbers, and the names that ip-route prints. "none" gives an empty list, and an empty text nil.
+func ParseDaemonProtocols(text string) (protocols []int, _ error) {
+	switch text = strings.ToLower(strings.TrimSpace(text)); text {
+	case "":
+		return nil, nil
+	case "none":
+		return []int{}, nil
+	}
+	for word := range strings.SplitSeq(text, ",") {
+		protocol, err := rtnl.ParseProtocol(strings.TrimSpace(word))
+		if err != nil {
+			return nil, err
+		} else if protocol < unix.RTPROT_STATIC {
+			return nil, fmt.Errorf("%s is the kernel's or the administrator's protocol, not a daemon's", rtnl.ProtocolName(protocol))
+		}
+		protocols = append(protocols, int(protocol))
+	}
+	return protocols, nil
 }
 
 func (s *State) isDaemons(protocol uint8) bool {

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"reflect"
 	"slices"
+	"time"
 
 	"github.com/niclend/niclend/internal/podnet"
 	"github.com/niclend/niclend/ipstate"
@@ -46,12 +47,14 @@ func (l *Lender) SetAddressing(ctx context.Context, owner Owner, a Addressing) (
 }
 
 // WithdrawAddressing takes off what SetAddressing added, before the addresses are given
-// back to whoever allocated them. The link no longer has them or answers for them. But
-// until the return or the next SetAddressing, a socket that is bound to one of the IPv4
-// addresses can still send, which a DHCP release needs.
+// back to whoever allocated them. The link no longer has them, and answers no ARP request
+// for them. But a socket that is bound to one of the IPv4 addresses can still send, which a
+// DHCP release needs, and the pod still accepts packets for it. That lasts until the return
+// or the next SetAddressing, or the first Reconcile after 15 seconds.
 //
 // It reports whether SetAddressing had added anything, and so whether that is now out of
-// use. An owner without a loan gives false and no error. It can be repeated, also after a crash.
+// use. An owner without a loan, or whose link is out of reach, gives false and no error.
+// It can be repeated, also after a crash.
 func (l *Lender) WithdrawAddressing(ctx context.Context, owner Owner) (withdrawn bool, _ error) {
 	_, err := l.readdress(ctx, owner, func(t *transaction, r *record) error {
 		if withdrawn = r.Added != nil; !withdrawn {
@@ -59,11 +62,9 @@ func (l *Lender) WithdrawAddressing(ctx context.Context, owner Owner) (withdrawn
 		}
 		return withdrawAddressing(ctx, t, r)
 	})
-	switch {
-	case errors.Is(err, ErrNoLoan):
+	// A namespace whose path is gone can live on, with the addresses on its link.
+	if errors.Is(err, ErrNoLoan) || errors.Is(err, ErrDrift) {
 		return false, nil
-	case errors.Is(err, ErrDrift): // a link loses its addresses when it leaves a namespace
-		return true, nil
 	}
 	return withdrawn && err == nil, err
 }
@@ -96,8 +97,10 @@ func (l *Lender) readdress(ctx context.Context, owner Owner, change func(*transa
 type added struct {
 	Addressing Addressing `json:"addressing"`
 	// Pending says that it is being put on or taken off. After a crash it is taken off.
-	Pending bool            `json:"pending,omitempty"`
-	Undo    podnet.Addition `json:"undo,omitzero"`
+	Pending bool `json:"pending,omitempty"`
+	// Withdrawn is when WithdrawAddressing took it off.
+	Withdrawn time.Time       `json:"withdrawn,omitzero"`
+	Undo      podnet.Addition `json:"undo,omitzero"`
 	// Rules are those of the loan's PodRules that it brought.
 	Rules []ipstate.Rule `json:"rules,omitempty"`
 	// Interface is the loan's without it.
@@ -119,9 +122,13 @@ func (r *record) addressesInPod() []netip.Prefix {
 	return slices.Concat(r.Interface.Addresses, r.Added.prefixes())
 }
 
-// repairAddressing takes off what an interrupted SetAddressing has left.
+// repairAddressing takes off what an interrupted SetAddressing has left, or a withdrawal that no return has followed.
 func repairAddressing(ctx context.Context, t *transaction, r *record) error {
-	if r.Added == nil || !r.Added.Pending {
+	const releaseTime = 15 * time.Second
+	if r.Added == nil {
+		return nil
+	}
+	if isOverdue := !r.Added.Withdrawn.IsZero() && time.Since(r.Added.Withdrawn) > releaseTime; !r.Added.Pending && !isOverdue {
 		return nil
 	}
 	return setAddressing(ctx, t, r, Addressing{})

@@ -121,6 +121,6 @@ func (c *addressWithdrawal) apply(ctx context.Context) error {
 }
 
 func (c *addressWithdrawal) await(context.Context) (bool, error) {
-	c.record.Added.Pending = false
+	c.record.Added.Pending, c.record.Added.Withdrawn = false, time.Now().UTC()
 	return true, nil
 }

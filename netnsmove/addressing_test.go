@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -303,4 +305,51 @@ func TestLateRouteReplacesACarriedOne(t *testing.T) {
 	must(t, n.Check(t.Context(), loan.Owner))
 	n.setAddressing(loan.Owner, netnsmove.Addressing{})
 	carried.Expect(t)
+}
+
+func TestAddressesInANamespaceWithoutAPathAreNotWithdrawn(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	req := n.bare()
+	n.lend(req)
+	n.setAddressing(req.Owner, lease("192.0.2.50"))
+	held, err := os.Open(n.pod.Path)
+	must(t, errors.Join(err, n.pod.Delete()))
+	defer held.Close()
+	if withdrawn, err := n.WithdrawAddressing(t.Context(), req.Owner); withdrawn || err != nil {
+		t.Errorf("withdrawn: %t, %v", withdrawn, err)
+	}
+}
+
+func TestReconcileEndsAWithdrawalThatNoReturnFollows(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	req := n.bare()
+	n.lend(req)
+	without := oracle.Remember(t, n.pod.Path)
+	n.setAddressing(req.Owner, lease("192.0.2.50"))
+	_, err := n.WithdrawAddressing(t.Context(), req.Owner)
+	must(t, err)
+	_, err = n.Reconcile(t.Context(), nil)
+	must(t, err)
+	n.expectRoute(n.pod, "198.18.0.1", "192.0.2.50", "net1")
+
+	path := n.opts.StateDir + "/loans/nic0.json"
+	record, err := os.ReadFile(path)
+	must(t, errors.Join(err, os.WriteFile(path, regexp.MustCompile(`"withdrawn":"\d+`).ReplaceAll(record, []byte(`"withdrawn":"2000`)), 0o600)))
+	_, err = n.Reconcile(t.Context(), nil)
+	must(t, err)
+	without.Expect(t)
+}
+
+func TestIPv6NeighbourBeforeItsAddress(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	n.pod.IP(t, "sysctl ipv6/conf/default/disable_ipv6=1")
+	req := n.bare()
+	req.Config.Neighbors = []netnsmove.Neighbor{{Address: "2001:db8::1", MAC: "02:00:00:00:00:01"}}
+	n.lend(req)
+	if got := n.pod.Sysctl(t, "ipv6/conf/net1/disable_ipv6"); got != "0" {
+		t.Errorf("disable_ipv6 is %s", got)
+	}
 }

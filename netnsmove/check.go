@@ -106,11 +106,7 @@ func drift(r *record, want Interface, live *ipstate.State) (faults []string) {
 // matches nic.ErrNotFound if the link is not there, or the device has none. Any
 // other error says nothing about the link.
 func (l *Lender) LinkStatus(_ context.Context, loan Loan) (LinkStatus, error) {
-	r, err := l.standing(loan)
-	var link rtnl.Link
-	if err == nil {
-		link, err = readCounters(r)
-	}
+	link, err := l.linkInPod(loan)
 	if errors.Is(err, ErrNoLoan) || errors.Is(err, ErrDrift) || errors.Is(err, unix.ENODEV) {
 		return LinkStatus{}, fmt.Errorf("%w: %s has no link in the pod of %s", nic.ErrNotFound, loan.ID, loan.Owner)
 	} else if err != nil {
@@ -124,7 +120,12 @@ func (l *Lender) LinkStatus(_ context.Context, loan Loan) (LinkStatus, error) {
 	return s, nil
 }
 
-func readCounters(r *record) (rtnl.Link, error) {
+// linkInPod reads a loan's link with its counters.
+func (l *Lender) linkInPod(loan Loan) (rtnl.Link, error) {
+	r, err := l.standing(loan)
+	if err != nil {
+		return rtnl.Link{}, err
+	}
 	pod, link, err := openLink(r)
 	if err != nil {
 		return link, err

@@ -186,7 +186,9 @@ func (c *claim) recognises(r *record) bool {
 	case c.reserves() || r.Phase == PhaseReserved:
 		return r.Owner == c.reserver() || r.hasReservation() && r.Reservation == c.reserver()
 	}
-	return r.Owner == c.request.Owner && r.NetnsID == c.pod.id && reflect.DeepEqual(r.Config.parsed(), c.request.Config.parsed())
+	was, is := r.Config.parsed(), c.request.Config.parsed()
+	was.leavesRDMA = is.leavesRDMA // the first release had no such setting
+	return r.Owner == c.request.Owner && r.NetnsID == c.pod.id && reflect.DeepEqual(was, is)
 }
 
 // loan returns what is known of the claim's loan before it is planned.

@@ -29,7 +29,7 @@ const (
 
 // Options configures a Lender. The zero value works.
 type Options struct {
-	// StateDir holds the records, in its folders "loans" and "handovers". Every process that lends
+	// StateDir holds the records, in its folders "loans", "handovers" and "faults". Every process that lends
 	// this node's NICs must use the same one. Empty means DefaultStateDir.
 	StateDir string
 	// Host says which namespace the NICs belong to and what is protected there.
@@ -61,6 +61,8 @@ type Lender struct {
 	host       nic.Options
 	store      *ipstate.Store
 	handovers  *ipstate.Store
+	faults     *ipstate.Store
+	watched    []string // the directories in which a change can change what NICs returns
 	returnWait time.Duration
 	ownerWait  time.Duration
 	daemons    []int
@@ -91,6 +93,8 @@ func New(opts Options) (*Lender, error) {
 	}
 	return &Lender{
 		handovers:  ipstate.NewStore(filepath.Join(dir, "handovers")),
+		faults:     ipstate.NewStore(filepath.Join(dir, "faults")),
+		watched:    []string{filepath.Join(dir, "loans")},
 		ownerWait:  cmp.Or(opts.OwnerWait, defaultOwnerWait),
 		daemons:    daemons,
 		host:       opts.Host,

@@ -87,6 +87,20 @@ type Loan struct {
 	Unfinished []string `json:"unfinished,omitempty"`
 }
 
+// DeviceFiles returns the RDMA, VFIO or UIO character devices that a container needs to
+// use the loan's NIC. They are those that exist after the move, which can renumber them.
+func (l Loan) DeviceFiles() (paths []string) {
+	if l.RDMA != nil {
+		paths = append(paths, l.RDMA.CharDevices...)
+	}
+	if l.Device.Userspace != nil {
+		for _, device := range l.Device.Userspace.CharDevices {
+			paths = append(paths, device.Path)
+		}
+	}
+	return paths
+}
+
 // Interface is a lent NIC as it was set up in the pod.
 type Interface struct {
 	Name      string         `json:"name"`

@@ -15,7 +15,7 @@ import (
 )
 
 func (c *call) add(ctx context.Context) error {
-	if err := c.env.checkTarget(); err != nil {
+	if err := c.env.checkTarget(c.lender); err != nil {
 		return err
 	}
 	request, err := newRequest(&c.conf, c.env)
@@ -68,11 +68,14 @@ func (c *call) lend(ctx context.Context, request netnsmove.Request) (netnsmove.L
 func (c *call) complete(ctx context.Context, loan netnsmove.Loan, config netnsmove.Config, result *types100.Result) (err error) {
 	allocated := &types100.Result{}
 	if c.conf.ipamType() != "" {
-		if loan, allocated, err = c.ipam(c.env).Assign(ctx, c.lender, config, c.conf.prefersIPAMRoutes()); err != nil {
+		if loan, allocated, err = c.ipam(c.env).Assign(ctx, c.lender, config); err != nil {
 			return err
 		}
 	}
 	c.log.Info("lent", "nic", loan.ID, "name", loan.Device.Name, "addresses", loan.Interface.Addresses)
+	if config.RDMA != c.conf.Options.Config.RDMA && loan.Device.RDMA != nil && loan.RDMA == nil {
+		c.log.Warn(`leaving the RDMA device to rdma-cni, which is installed; if it is not chained, set niclend.config.rdma to "move"`, "nic", loan.ID)
+	}
 	for _, warning := range loan.Warnings {
 		c.log.Warn(warning, "nic", loan.ID)
 	}
@@ -98,12 +101,5 @@ func writeDeviceInfo(path string, loan netnsmove.Loan) error {
 	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	info.Address = d.PCI.Address
-	if d.VF != nil {
-		info.PFAddress = d.VF.PF
-	}
-	if d.RDMA != nil {
-		info.RDMADevice = d.RDMA.Name
-	}
-	return devinfo.Write(path, info)
+	return devinfo.Write(path, info.With(d))
 }

@@ -17,7 +17,7 @@ func TestRoundTripInEveryVersion(t *testing.T) {
 	n := newNode(t)
 	n.Host.IP(t, "addr add 2001:db8::10/64 dev nic0; route add 198.18.0.0/16 via 192.0.2.1 metric 50; route add 198.19.0.0/16 via 192.0.2.1 table 7")
 	n.Switch.IP(t, "addr add 198.18.0.1/32 dev lo")
-	mac := n.Host.Link(t, "nic0").HardwareAddr.String()
+	mac := n.Host.Link(t, "nic0").MAC
 	expect := n.remember(t)
 	for _, version := range []string{"0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0"} {
 		net := n.net.With(`{"cniVersion": "` + version + `"}`)
@@ -28,7 +28,7 @@ func TestRoundTripInEveryVersion(t *testing.T) {
 			fmt.Sprint(1, "net1", mac, n.pod.Path, 0))
 		equal(t, "a route of the main table is reported", strings.Contains(fmt.Sprint(r.Routes), "GW:192.0.2.1 MTU:0 AdvMSS:0 Priority:50 Table:<nil>"), true)
 		equal(t, "a route of another table is reported", strings.Contains(fmt.Sprint(r.Routes), "Table:7"), version == "1.1.0")
-		if err := netlab.Reach(n.pod, "", n.Switch, "198.18.0.1"); err != nil {
+		if err := n.pod.Reach(n.Switch, "198.18.0.1"); err != nil {
 			t.Error(err)
 		}
 		if version >= "0.4.0" {
@@ -80,10 +80,10 @@ func TestDefaultsFollowTheType(t *testing.T) {
 func TestEveryWayToNameTheNIC(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
-	n.NIC("sf0", "", "")
+	n.AddNIC("sf0", "", "")
 	card := n.onPCI(t)
 	card.Subfunction("mlx5_core.sf.2", 2).Link("sf0")
-	mac := n.Host.Link(t, "nic0").HardwareAddr.String()
+	mac := n.Host.Link(t, "nic0").MAC
 	expect := n.remember(t)
 	for config, link := range map[string]string{
 		`{"device": " nic0 "}`:                       "nic0",
@@ -123,7 +123,7 @@ func TestAsThePodsOnlyNetwork(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
 	n.Host.IP(t, "route add default via 192.0.2.1 metric 200")
-	n.pod = netlab.NewNS(t)
+	n.pod.IP(t, "link del eth0")
 	n.net.Netns, n.net.IfName = n.pod.Path, "eth0"
 	expect := n.remember(t)
 	r := n.net.Must(t, "ADD")
@@ -153,10 +153,10 @@ func TestExampleWithMACAndLogFile(t *testing.T) {
 	net.IfName = "net#1"
 	r := net.Must(t, "ADD")
 	link := n.pod.Link(t, "net#1")
-	equal(t, "link", fmt.Sprint(link.MTU, " ", link.HardwareAddr), "1400 02:00:00:00:00:aa")
+	equal(t, "link", fmt.Sprint(link.MTU, " ", link.MAC), "1400 02:00:00:00:00:aa")
 	equal(t, "result", fmt.Sprint(r.Interfaces[0].Mtu, " ", r.Interfaces[0].Mac), "1400 02:00:00:00:00:aa")
 	equal(t, "route", leavesBy(n.pod, "198.19.0.1", ""), "net#1")
-	equal(t, "sysctl", n.pod.Sysctl(t, "ipv4/conf/net#1/arp_ignore"), "1")
+	equal(t, "sysctl", netlab.At(t, n.pod.Path).Sysctl(t, "ipv4/conf/net#1/arp_ignore"), "1")
 	net.Must(t, "DEL")
 	expect()
 	for _, want := range []string{"msg=lent command=ADD network=rail container=pod", "msg=done command=DEL"} {
@@ -169,7 +169,7 @@ func TestExampleWithMACAndLogFile(t *testing.T) {
 func TestChildrenShareANIC(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
-	other := n.Pod()
+	other := n.NewPod()
 	expect := n.remember(t)
 	first := n.net.With(`{"niclend": {"child": {"kind": "macvlan"}}, "runtimeConfig": {"ips": ["192.0.2.21/24"]}}`)
 	second := first.With(`{"runtimeConfig": {"ips": ["192.0.2.22/24"]}}`)
@@ -177,7 +177,7 @@ func TestChildrenShareANIC(t *testing.T) {
 	equal(t, "ips", cnicall.IPs(first.Must(t, "ADD")), "192.0.2.21/24")
 	second.Must(t, "ADD")
 	equal(t, "the parent's addresses", addresses(t, n.Host, "nic0"), "192.0.2.10/24")
-	if err := netlab.Reach(n.pod, "", other, "192.0.2.22"); err != nil {
+	if err := n.pod.Reach(other, "192.0.2.22"); err != nil {
 		t.Error(err)
 	}
 	first.Must(t, "DEL")
@@ -189,7 +189,7 @@ func TestChildrenShareANIC(t *testing.T) {
 func TestDeviceInfoFile(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
-	n.NIC("vf0", "", "")
+	n.AddNIC("vf0", "", "")
 	n.onPCI(t).VF("0000:44:00.1", sysfsfixture.PollaraVF).Link("vf0")
 	path := filepath.Join(t.TempDir(), "ml-rail-pod_net1")
 	write(t, path, `{"type":"pci","version":"1.1.0","pci":{"pci-address":"0000:44:00.1","vhost-net":"/dev/vhost-net"}}`)

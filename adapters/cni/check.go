@@ -13,7 +13,7 @@ import (
 )
 
 func (c *call) check(ctx context.Context) error {
-	if err := c.env.checkTarget(); err != nil {
+	if err := c.env.checkTarget(c.lender); err != nil {
 		return err
 	}
 	result, err := c.conf.prevResult()

@@ -10,7 +10,6 @@ import (
 
 	"github.com/niclend/niclend/internal/testutil/killer"
 	"github.com/niclend/niclend/internal/testutil/netlab"
-	"github.com/niclend/niclend/internal/testutil/oracle"
 	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
 )
@@ -93,7 +92,7 @@ func TestGCTouchesOnlyItsOwnOrphans(t *testing.T) {
 	n := newNode(t)
 	for i, network := range []string{"rail", "rail", "another"} {
 		name := fmt.Sprint("gc", i)
-		n.NIC(name, fmt.Sprintf("198.18.%d.10/24", i), "")
+		n.AddNIC(name, fmt.Sprintf("198.18.%d.10/24", i), "")
 		net := n.net.With(`{"name": "` + network + `", "device": "` + name + `"}`)
 		net.IfName = name
 		net.Must(t, "ADD")
@@ -121,7 +120,7 @@ func TestGCTouchesOnlyItsOwnOrphans(t *testing.T) {
 
 	// The kernel would send a physical NIC home; a veth needs help.
 	n.pod.IP(t, "link set gc1 netns "+n.Host.Path+" name dev9")
-	n.pod.Tap(t, "eth0")
+	netlab.At(t, n.pod.Path).Tap(t, "eth0")
 	if err := n.pod.Delete(); err != nil {
 		t.Fatal(err)
 	}
@@ -136,7 +135,7 @@ func TestPodsRaceForANIC(t *testing.T) {
 	nets := []struct {
 		id, netns string
 		won       bool
-	}{{id: "a", netns: n.pod.Path}, {id: "b", netns: n.Pod().Path}, {id: "c", netns: n.Pod().Path}}
+	}{{id: "a", netns: n.pod.Path}, {id: "b", netns: n.NewPod().Path}, {id: "c", netns: n.NewPod().Path}}
 	var wg sync.WaitGroup
 	for i := range nets {
 		wg.Go(func() {
@@ -173,8 +172,8 @@ func TestKilledAtEveryStep(t *testing.T) {
 			n.Host.IP(t, `link set nic0 alias 'rail 0'; addr add 2001:db8::10/64 dev nic0; route add default via 192.0.2.1 metric 200
 				neigh add 192.0.2.77 lladdr 02:00:00:00:00:77 dev nic0 nud permanent; sysctl ipv4/conf/nic0/arp_announce=2`)
 			net := n.net.With(`{"niclend": {"config": {"mtu": 1400}}}`)
-			host := oracle.Remember(t, n.Host.Path)
-			pod := oracle.Remember(t, n.pod.Path)
+			host := n.Host.Remember(t)
+			pod := n.pod.Remember(t)
 			step := 1
 			for ; !t.Failed(); step++ {
 				if verb == "DEL" {

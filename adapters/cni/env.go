@@ -2,6 +2,8 @@ package cni
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"unicode"
@@ -10,7 +12,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/niclend/niclend/adapters/internal/ipam"
-	"github.com/niclend/niclend/internal/namespace"
 	"github.com/niclend/niclend/netnsmove"
 )
 
@@ -51,6 +52,15 @@ func (e environ) arg(key string) string {
 // to CNI_ARGS, but cannot take the runtime's keys away.
 func (e environ) inKubernetes() bool { return strings.Contains(e.get(envArgs), "K8S_POD_") }
 
+// hasRDMACNI reports whether rdma-cni is installed, which fails unless it finds the RDMA
+// device on the host. A plugin cannot see what is chained after it.
+func (e environ) hasRDMACNI() bool {
+	return slices.ContainsFunc(filepath.SplitList(e.get(envPath)), func(dir string) bool {
+		_, err := os.Stat(filepath.Join(dir, "rdma"))
+		return err == nil
+	})
+}
+
 func (e environ) validate(needs []string) error {
 	missing := slices.DeleteFunc(slices.Clone(needs), func(key string) bool { return e.get(key) != "" })
 	if len(missing) > 0 {
@@ -64,34 +74,16 @@ func (e environ) validate(needs []string) error {
 
 // checkTarget refuses an interface name that cannot exist, and a path that is no
 // network namespace or is the host's.
-func (e environ) checkTarget() error {
-	pod, err := e.openPod()
+func (e environ) checkTarget(lender *netnsmove.Lender) error {
+	pod, err := lender.OpenSandbox(e.get(envNetns))
 	if err != nil {
-		return err
+		return failf(types.ErrInvalidNetNS, "%s %.200q: %w", envNetns, e.get(envNetns), err)
 	}
 	pod.Close()
 	if name := e.get(envIfName); !isLinkName(name) {
 		return failf(types.ErrInvalidEnvironmentVariables, "%s %.80q: want at most 15 bytes, without /, :, %% or space", envIfName, name)
 	}
 	return nil
-}
-
-func (e environ) openPod() (*namespace.Handle, error) {
-	path := e.get(envNetns)
-	host, err := namespace.Open("")
-	if err != nil {
-		return nil, err
-	}
-	defer host.Close()
-	pod, err := namespace.Open(path)
-	if err == nil && pod.Is(host) {
-		pod.Close()
-		err = errHostNetns
-	}
-	if err != nil {
-		return nil, failf(types.ErrInvalidNetNS, "%s %.200q: %w", envNetns, path, err)
-	}
-	return pod, nil
 }
 
 func (e environ) owner() netnsmove.Owner { return ownerOf(e.get(envContainerID), e.get(envIfName)) }

@@ -22,8 +22,6 @@ const (
 	codeDrift
 )
 
-var errHostNetns = errors.New("it is the host's own network namespace")
-
 // codedError gives an error its CNI code.
 type codedError struct {
 	code uint

@@ -13,8 +13,8 @@ import (
 func TestBadConfiguration(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
-	n.NIC("nic1", "198.51.100.10/24", "")
-	n.NIC("twin", "", "")
+	n.AddNIC("nic1", "198.51.100.10/24", "")
+	n.AddNIC("twin", "", "")
 	n.Host.IP(t, "link set nic1 address 02:00:00:00:00:01; link set twin address 02:00:00:00:00:01")
 	expect := n.remember(t)
 	for _, c := range []struct {

@@ -30,7 +30,7 @@ func (c *call) ipam(env environ) ipam.Attachment {
 	if plugin.Type == c.conf.Type { // delegating to the program that is running would never end
 		plugin.Path = ""
 	}
-	return ipam.Attachment{Plugin: plugin, Owner: env.owner()}
+	return ipam.Attachment{Plugin: plugin, Owner: env.owner(), PreferRoutes: c.conf.prefersIPAMRoutes(), GlobalScope: c.conf.isDropIn()}
 }
 
 // delegate passes a command on to the IPAM plugin, if there is one.

@@ -9,8 +9,8 @@ import (
 
 	"github.com/niclend/niclend/internal/testutil/cnicall"
 	"github.com/niclend/niclend/internal/testutil/netlab"
-	"github.com/niclend/niclend/internal/testutil/oracle"
 	"github.com/niclend/niclend/internal/testutil/sysfsfixture"
+	"github.com/niclend/niclend/lendtest"
 )
 
 const (
@@ -18,23 +18,23 @@ const (
 	podArgs     = "IgnoreUnknown=true;K8S_POD_NAMESPACE=ml;K8S_POD_NAME=trainer;K8S_POD_UID=1234;K8S_POD_NAME=again"
 )
 
-func TestMain(m *testing.M) { netlab.Main(m) }
+func TestMain(m *testing.M) { lendtest.Main(m) }
 
 // node is a host with nic0 at 192.0.2.10/24, a pod, and the attachment of one to the other.
 type node struct {
-	*netlab.Rig
-	pod      *netlab.NS
+	*lendtest.Node
+	pod      *lendtest.Netns
 	net      cnicall.Attachment
 	stateDir string
 }
 
 func newNode(t testing.TB) *node {
 	t.Helper()
-	n := &node{Rig: netlab.NewRig(t), stateDir: t.TempDir()}
-	n.NIC("nic0", "192.0.2.10/24", "192.0.2.1/24")
-	n.pod = n.Pod()
+	n := &node{Node: lendtest.NewNode(t), stateDir: t.TempDir()}
+	n.AddNIC("nic0", "192.0.2.10/24", "192.0.2.1/24")
+	n.pod = n.NewPod()
 	n.net = cnicall.Attachment{
-		Host: n.Host, Binary: netlab.Build(t, mainPackage), ContainerID: "pod", Netns: n.pod.Path, IfName: "net1", Args: podArgs, Path: t.TempDir(),
+		Host: netlab.At(t, n.Host.Path), Binary: netlab.Build(t, mainPackage), ContainerID: "pod", Netns: n.pod.Path, IfName: "net1", Args: podArgs, Path: t.TempDir(),
 		Config: cnicall.Object{
 			"cniVersion": "1.1.0", "name": "rail", "type": "niclend-cni", "device": "nic0",
 			"niclend": cnicall.Object{"stateDir": n.stateDir},
@@ -46,7 +46,7 @@ func newNode(t testing.TB) *node {
 // remember returns a check that the host and the pod are as they are now.
 func (n *node) remember(t *testing.T) (expect func()) {
 	t.Helper()
-	host, pod := oracle.Remember(t, n.Host.Path), oracle.Remember(t, n.pod.Path)
+	host, pod := n.Host.Remember(t), n.pod.Remember(t)
 	return func() {
 		t.Helper()
 		host.Expect(t)
@@ -87,12 +87,12 @@ func equal[T comparable](t *testing.T, what string, got, want T) {
 	}
 }
 
-func addresses(t *testing.T, ns *netlab.NS, link string) string {
+func addresses(t *testing.T, ns *lendtest.Netns, link string) string {
 	t.Helper()
-	return strings.Join(slices.Sorted(slices.Values(ns.Addrs(t, link))), " ")
+	return strings.Join(slices.Sorted(slices.Values(ns.Addresses(t, link))), " ")
 }
 
-func leavesBy(ns *netlab.NS, dst, from string) string {
+func leavesBy(ns *lendtest.Netns, dst, from string) string {
 	link, err := ns.RouteGet(dst, from)
 	if err != nil {
 		return err.Error()

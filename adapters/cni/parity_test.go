@@ -100,7 +100,7 @@ func TestOwnRoutesCanUseIPAMsAddress(t *testing.T) {
 func TestSRIOVKeys(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
-	n.NIC("vf0", "", "")
+	n.AddNIC("vf0", "", "")
 	n.onPCI(t).VF("0000:44:00.1", sysfsfixture.PollaraVF).Link("vf0")
 	log := filepath.Join(t.TempDir(), "log")
 	vf := n.net.With(`{"deviceID": "0000:44:00.1", "niclend": {"logFile": "` + log + `"}}`)
@@ -128,4 +128,13 @@ func TestSRIOVKeys(t *testing.T) {
 	for _, key := range []string{"vlan", "trust", "spoofcheck"} {
 		equal(t, key+" is logged", strings.Contains(read(t, log), "keys=["+key+"]"), true)
 	}
+}
+
+func TestGatewayBehindADirectIPAMRoute(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	n.fakeIPAM(t, `{"ips":[{"address":"198.51.100.7/32"}],"routes":[{"dst":"198.18.0.0/24"}]}`)
+	n.net.Must(t, "ADD")
+	n.pod.IP(t, "route add 198.19.0.0/24 via 198.18.0.1 dev net1") // as a chained plugin would
+	equal(t, "route", leavesBy(n.pod, "198.19.0.1", ""), "net1")
 }

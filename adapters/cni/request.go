@@ -124,7 +124,9 @@ func (n *netConf) podConfig(env environ) (netnsmove.Config, error) {
 	config.Carry = cmp.Or(config.Carry, n.defaultCarry(replace || n.IPAM != nil))
 	if n.isDropIn() {
 		config.SourceRouting = cmp.Or(config.SourceRouting, netnsmove.SourceRoutingNever)
-		config.RDMA = cmp.Or(config.RDMA, netnsmove.RDMALeave)
+	}
+	if n.isDropIn() && config.RDMA == "" && env.hasRDMACNI() {
+		config.RDMA = netnsmove.RDMALeave
 	}
 	return config, nil
 }

@@ -7,10 +7,8 @@ import (
 	"strings"
 
 	types100 "github.com/containernetworking/cni/pkg/types/100"
-	"golang.org/x/sys/unix"
 
-	"github.com/niclend/niclend/internal/namespace"
-	"github.com/niclend/niclend/internal/rtnl"
+	"github.com/niclend/niclend/ipstate"
 	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
 )
@@ -28,17 +26,17 @@ func (c *call) takeOver(ctx context.Context, hadRecord bool) error {
 		// The record may have been that of a takeover, killed before it removed the entry.
 		return c.recallListed(ctx, device)
 	}
-	pod, err := c.env.openPod()
+	pod, err := c.lender.OpenSandbox(c.env.get(envNetns))
 	switch {
-	case errors.Is(err, errHostNetns) && c.env.get(envNetns) != "":
+	case errors.Is(err, netnsmove.ErrHostNetwork):
 		return nil
-	case namespace.IsShortage(err):
-		return err
-	case err != nil: // the namespace is gone, and the kernel has sent the NIC home
+	case errors.Is(err, netnsmove.ErrSandboxGone): // and the kernel has sent the NIC home
 		if err := c.recallListed(ctx, device); err != nil {
 			return err
 		}
 		return c.recallAliased(ctx, device)
+	case err != nil:
+		return err
 	}
 	link, entry, err := c.foreignIn(ctx, pod, device)
 	pod.Close()
@@ -70,7 +68,7 @@ func findLink(ctx context.Context, device nic.Selector, where nic.Options) (*nic
 // holdsForeign reports whether the pod has the NIC from one of the old plugins.
 func (c *call) holdsForeign(ctx context.Context) (bool, error) {
 	device, _ := c.conf.selector(c.env) // without one, the link is known by other signs
-	pod, err := c.env.openPod()
+	pod, err := c.lender.OpenSandbox(c.env.get(envNetns))
 	if err != nil {
 		return false, err
 	}
@@ -81,21 +79,25 @@ func (c *call) holdsForeign(ctx context.Context) (bool, error) {
 
 // foreignIn finds the NIC in the pod, and amd-host-device's entry for it. Either
 // may be nil. device is empty when Multus has lost the ID.
-func (c *call) foreignIn(ctx context.Context, pod *namespace.Handle, device nic.Selector) (*rtnl.Link, *amdEntry, error) {
-	links, err := linksIn(pod)
+func (c *call) foreignIn(ctx context.Context, pod *netnsmove.Sandbox, device nic.Selector) (*ipstate.Link, *amdEntry, error) {
+	links, err := linksIn(pod.Path())
 	if err != nil {
 		return nil, nil, err
 	}
 	entries := c.amd
 	entry := entryFor(entries, device)
+	hardware, err := findLink(ctx, device, nic.Options{Netns: pod.Path(), SysfsRoot: c.host.SysfsRoot})
+	if err != nil {
+		return nil, nil, err
+	}
 	ifName := c.env.get(envIfName)
 	for i := range links {
 		link := &links[i]
 		switch {
 		case entry != nil:
 			// The first release of amd-host-device kept the host's name in the pod.
-			if link.Alias == entry.hostName && (link.Name == ifName || link.Name == entry.hostName) ||
-				link.BusDevice != "" && link.BusDevice == entry.deviceID {
+			hasNames := link.Alias == entry.hostName && (link.Name == ifName || link.Name == entry.hostName)
+			if hasNames || hardware != nil && hardware.Kind != nic.KindVirtual && hardware.Name == link.Name {
 				return link, entry, nil
 			}
 		case link.Name != ifName || !isLinkName(link.Alias):
@@ -115,20 +117,20 @@ func (c *call) foreignIn(ctx context.Context, pod *namespace.Handle, device nic.
 }
 
 // isDevice reports whether a link that host-device renamed is the selected NIC.
-func (c *call) isDevice(ctx context.Context, device nic.Selector, netns string, link *rtnl.Link) (bool, error) {
+func (c *call) isDevice(ctx context.Context, device nic.Selector, netns string, link *ipstate.Link) (bool, error) {
 	if device.Name == link.Alias {
 		return true, nil
 	}
 	found, err := findLink(ctx, device, nic.Options{Netns: netns, SysfsRoot: c.host.SysfsRoot})
 	// A name in the configuration is a name on the host, and says nothing of the link that has it here.
-	return found != nil && found.Index == link.Index && device.Name != link.Name, err
+	return found != nil && found.Name == link.Name && device.Name != link.Name, err
 }
 
 // wasAdded reports whether the link is in the result that the runtime kept of a successful ADD.
-func (c *call) wasAdded(link *rtnl.Link) bool {
+func (c *call) wasAdded(link *ipstate.Link) bool {
 	result, err := c.conf.prevResult()
 	return err == nil && slices.ContainsFunc(result.Interfaces, func(i *types100.Interface) bool {
-		return i.Name == link.Name && i.Sandbox != "" && strings.EqualFold(i.Mac, link.MAC.String())
+		return i.Name == link.Name && i.Sandbox != "" && strings.EqualFold(i.Mac, link.MAC)
 	})
 }
 
@@ -158,17 +160,12 @@ func (c *call) recallAliased(ctx context.Context, device nic.Selector) error {
 	if device == (nic.Selector{}) {
 		return nil
 	}
-	host, err := namespace.Open("")
-	if err != nil {
-		return err
-	}
-	defer host.Close()
-	links, err := linksIn(host)
+	links, err := linksIn("")
 	for i := range links {
 		link := &links[i]
 		// Hosts have names like eth0 too, and there an alias is the administrator's.
 		misnamed := link.Name == c.env.get(envIfName) && !strings.HasPrefix(link.Name, "eth") || strings.TrimRight(link.Name, "0123456789") == "dev"
-		if !misnamed || link.Up() || !isLinkName(link.Alias) || link.Alias == link.Name {
+		if !misnamed || link.Up || !isLinkName(link.Alias) || link.Alias == link.Name {
 			continue
 		}
 		if is, err := c.isDevice(ctx, device, "", link); err != nil {
@@ -220,11 +217,11 @@ func entryFor(entries []amdEntry, device nic.Selector) *amdEntry {
 	return nil
 }
 
-func linksIn(ns *namespace.Handle) ([]rtnl.Link, error) {
-	conn, err := rtnl.Dial(ns, unix.NETLINK_ROUTE)
+func linksIn(netns string) ([]ipstate.Link, error) {
+	ns, err := ipstate.Open(netns)
 	if err != nil {
 		return nil, err
 	}
-	defer conn.Close()
-	return conn.Links()
+	defer ns.Close()
+	return ns.Links()
 }

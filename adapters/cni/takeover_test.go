@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/niclend/niclend/internal/testutil/killer"
-	"github.com/niclend/niclend/internal/testutil/oracle"
+	"github.com/niclend/niclend/internal/testutil/netlab"
 	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
 )
@@ -88,7 +88,7 @@ func TestStaleAMDEntryIsNotReplayed(t *testing.T) {
 func TestLateDELLeavesAMDsOtherPodAlone(t *testing.T) {
 	n, _ := newAMDNode(t)
 	n.lendAsHostDevice(t, "net1")
-	for _, netns := range []string{"", n.Pod().Path} {
+	for _, netns := range []string{"", n.NewPod().Path} {
 		late := n.net
 		late.Netns = netns
 		late.Must(t, "DEL")
@@ -123,7 +123,7 @@ func TestTakeOverByAlias(t *testing.T) {
 	for _, how := range []string{"device", "hwaddr", "prevResult", "came home"} {
 		t.Run(how, func(t *testing.T) {
 			n := newNode(t)
-			mac := n.Host.Link(t, "nic0").HardwareAddr.String()
+			mac := n.Host.Link(t, "nic0").MAC
 			n.lendAsHostDevice(t, "net1")
 			del := n.net.With(`{"type": "host-device"}`)
 			switch how {
@@ -136,7 +136,7 @@ func TestTakeOverByAlias(t *testing.T) {
 				del.Netns = "/absent"
 			}
 			del.Must(t, "DEL")
-			link := n.Host.Link(t, "nic0")
+			link := netlab.At(t, n.Host.Path).Link(t, "nic0")
 			if link == nil || link.Alias != "" || link.Flags&net.FlagUp != 0 {
 				t.Errorf("on the host: %+v", link)
 			}
@@ -147,7 +147,7 @@ func TestTakeOverByAlias(t *testing.T) {
 func TestDELTakesNoOtherInterface(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
-	n.NIC("eth0", "198.51.100.10/24", "")
+	n.AddNIC("eth0", "198.51.100.10/24", "")
 	n.pod.IP(t, "link set eth0 alias uplink")
 	_, err := n.lender(t).Lend(t.Context(), netnsmove.Request{
 		Device: nic.Selector{Name: "nic0"}, Netns: n.pod.Path, Owner: netnsmove.Owner{ID: "claim"}, Config: netnsmove.Config{Name: "net1"},
@@ -172,7 +172,7 @@ func TestDELTakesNoOtherInterface(t *testing.T) {
 func TestPodCannotPassOffALinkOfItsOwn(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
-	host := oracle.Remember(t, n.Host.Path)
+	host := n.Host.Remember(t)
 	r := n.net.Must(t, "ADD")
 	n.pod.IP(t, "link set net1 down; link set net1 name hidden; link add name net1 type veth peer name twin")
 	n.pod.IP(t, "link set net1 alias nic0 address "+r.Interfaces[0].Mac)

@@ -13,9 +13,8 @@ import (
 
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
+	"github.com/niclend/niclend/adapters/internal/devinfo"
 	"github.com/niclend/niclend/adapters/internal/pool"
-	"github.com/niclend/niclend/internal/namespace"
-	"github.com/niclend/niclend/internal/rdma"
 	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
 )
@@ -61,8 +60,11 @@ func (r *resource) allocate(ctx context.Context, ids []string) (*api.ContainerAl
 				return nil, fmt.Errorf("prepare %s: %w", d.ID, err)
 			}
 		}
+		// A plugin that this one replaced deletes files of the same name. A pod works without one.
 		if d.PCI != nil {
-			r.writeDeviceInfo(r.deviceInfo(d)) // a plugin that this one replaced deletes files of the same name
+			if err := devinfo.Write(r.deviceInfo(d)); err != nil {
+				r.log.Warn("cannot write a device-info file", "error", err)
+			}
 		}
 		answer.Envs[variable+"_"+strconv.Itoa(i)] = d.ID
 		var more []string
@@ -79,7 +81,7 @@ func (r *resource) allocate(ctx context.Context, ids []string) (*api.ContainerAl
 }
 
 func (r *resource) lookUp(ids []string) ([]nic.Device, error) {
-	entries, _ := r.current()
+	entries, _ := r.entries.Get()
 	var devices []nic.Device
 	for _, id := range ids {
 		i := slices.IndexFunc(entries, func(e pool.Entry) bool { return e.Device.ID == id })
@@ -139,17 +141,4 @@ func (p *Plugin) rdmaProblem() error {
 		return errExclusive
 	}
 	return nil
-}
-
-func rdmaExclusive(netns string) (bool, error) {
-	ns, err := namespace.Open(netns)
-	if err != nil {
-		return false, err
-	}
-	defer ns.Close()
-	exclusive, err := rdma.Exclusive(ns)
-	if errors.Is(err, rdma.ErrUnsupported) {
-		return false, nil
-	}
-	return exclusive, err
 }

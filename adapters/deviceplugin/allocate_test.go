@@ -15,8 +15,8 @@ import (
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/niclend/niclend/adapters/deviceplugin"
-	"github.com/niclend/niclend/internal/testutil/netlab"
 	"github.com/niclend/niclend/internal/testutil/sysfsfixture"
+	"github.com/niclend/niclend/lendtest"
 	"github.com/niclend/niclend/nic"
 )
 
@@ -46,11 +46,11 @@ func TestAllocateRDMA(t *testing.T) {
 	n := newNode(t, `selectors: {isRdma: true}, additionalInfo: {"0000:81:00.0": {rack: b}, "*": {rack: a}}`)
 	n.addRails()
 	// Kubelet can hand out a NIC that a force-deleted pod still has.
-	n.lend(t, n.Pod(), "0000:41:00.0")
+	n.lend(t, n.NewPod(), "0000:41:00.0")
 	_, stop := n.start(t)
 	client := n.kubelet.expect(t, registered, bothRails)
 	infoFile := n.opts.DeviceInfoDir + "/amd.com-nic-0000:41:00.0-device.json"
-	netlab.Eventually(t, func() error { return os.Remove(infoFile) }) // there from the start, and written again
+	lendtest.Eventually(t, func() error { return os.Remove(infoFile) }) // there from the start, and written again
 	env, files, err := allocate(t, client, "0000:81:00.0", "0000:41:00.0")
 	must(t, err)
 	info := func(id string, i int, rack string) string {

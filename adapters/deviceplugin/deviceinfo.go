@@ -22,7 +22,7 @@ const deviceInfoRetry = time.Second
 func (r *resource) keepDeviceInfo(ctx context.Context) {
 	written := map[string]devinfo.PCI{}
 	for failing := false; ctx.Err() == nil; {
-		entries, changed := r.current()
+		entries, changed := r.entries.Get()
 		err := r.syncDeviceInfo(written, entries)
 		if err != nil && !failing {
 			r.log.Warn("cannot update a device-info file; will keep trying", "error", err)
@@ -75,19 +75,5 @@ func (r *resource) syncDeviceInfo(written map[string]devinfo.PCI, entries []pool
 
 // deviceInfo returns the path and the content of a PCI NIC's file.
 func (r *resource) deviceInfo(d nic.Device) (string, devinfo.PCI) {
-	info := devinfo.PCI{Address: d.PCI.Address}
-	if d.VF != nil {
-		info.PFAddress = d.VF.PF
-	}
-	if d.RDMA != nil {
-		info.RDMADevice = d.RDMA.Name
-	}
-	return filepath.Join(r.plugin.opts.DeviceInfoDir, devinfo.FileName(r.name, d.ID)), info
-}
-
-// writeDeviceInfo only logs a failure, as a pod works without the file.
-func (r *resource) writeDeviceInfo(path string, info devinfo.PCI) {
-	if err := devinfo.Write(path, info); err != nil {
-		r.log.Warn("cannot write a device-info file", "error", err)
-	}
+	return filepath.Join(r.plugin.opts.DeviceInfoDir, devinfo.FileName(r.name, d.ID)), devinfo.PCI{}.With(d)
 }

@@ -4,7 +4,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/niclend/niclend/internal/testutil/netlab"
+	"github.com/niclend/niclend/lendtest"
 )
 
 func TestFailedDeviceInfoIsWrittenLater(t *testing.T) {
@@ -13,7 +13,7 @@ func TestFailedDeviceInfoIsWrittenLater(t *testing.T) {
 	first, second := n.opts.DeviceInfoDir+"/amd.com-nic-0000:41:00.0-device.json", n.opts.DeviceInfoDir+"/amd.com-nic-0000:81:00.0-device.json"
 	awaitFile := func(path string) {
 		t.Helper()
-		netlab.Eventually(t, func() error {
+		lendtest.Eventually(t, func() error {
 			_, err := os.ReadFile(path)
 			return err
 		})

@@ -19,13 +19,13 @@ import (
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/niclend/niclend/adapters/deviceplugin"
-	"github.com/niclend/niclend/internal/testutil/netlab"
 	"github.com/niclend/niclend/internal/testutil/sysfsfixture"
+	"github.com/niclend/niclend/lendtest"
 	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
 )
 
-func TestMain(m *testing.M) { netlab.Main(m) }
+func TestMain(m *testing.M) { lendtest.Main(m) }
 
 func must(t testing.TB, err error) {
 	t.Helper()
@@ -36,7 +36,7 @@ func must(t testing.TB, err error) {
 
 // node is a host with real links, a fake sysfs and a fake kubelet.
 type node struct {
-	*netlab.Rig
+	*lendtest.Node
 	sysfs     *sysfsfixture.Tree
 	opts      deviceplugin.Options
 	exclusive atomic.Bool
@@ -49,7 +49,7 @@ func newNode(t *testing.T, keys string) *node {
 	dir, err := os.MkdirTemp("", "dp")
 	must(t, err)
 	t.Cleanup(func() { os.RemoveAll(dir) })
-	n := &node{Rig: netlab.NewRig(t), sysfs: sysfsfixture.New(t)}
+	n := &node{Node: lendtest.NewNode(t), sysfs: sysfsfixture.New(t)}
 	n.opts = deviceplugin.Options{
 		Config:     []byte("resourceList: [{resourceName: nic, resourcePrefix: amd.com, " + keys + "}]"),
 		Core:       netnsmove.Options{StateDir: t.TempDir(), Host: nic.Options{Netns: n.Host.Path, SysfsRoot: n.sysfs.Root}},
@@ -61,8 +61,8 @@ func newNode(t *testing.T, keys string) *node {
 
 // addRails adds rail0 and rail1: RDMA NICs on NUMA nodes 0 and 1.
 func (n *node) addRails() {
-	n.NIC("rail0", "192.0.2.2/24", "192.0.2.1/24")
-	n.NIC("rail1", "198.51.100.2/24", "198.51.100.1/24")
+	n.AddNIC("rail0", "192.0.2.2/24", "192.0.2.1/24")
+	n.AddNIC("rail1", "198.51.100.2/24", "198.51.100.1/24")
 	n.sysfs.RootComplex("0000:40", 0).NIC("0000:41:00.0", sysfsfixture.Pollara).Link("rail0").RDMA("ionic_0", 0)
 	n.sysfs.RootComplex("0000:80", 1).NIC("0000:81:00.0", sysfsfixture.Pollara).Link("rail1").RDMA("ionic_1", 1)
 }
@@ -85,7 +85,7 @@ func (n *node) start(t *testing.T) (plugin *deviceplugin.Plugin, stop func()) {
 	return plugin, func() { cancel(); running.Wait() }
 }
 
-func (n *node) lend(t *testing.T, pod *netlab.NS, id string) *netnsmove.Lender {
+func (n *node) lend(t *testing.T, pod *lendtest.Netns, id string) *netnsmove.Lender {
 	t.Helper()
 	lender, err := netnsmove.New(n.opts.Core)
 	must(t, err)
@@ -179,7 +179,7 @@ func (k *fakeKubelet) note(event string) {
 // expect waits until exactly these events have come since the last call.
 func (k *fakeKubelet) expect(t *testing.T, want ...string) (client api.DevicePluginClient) {
 	t.Helper()
-	netlab.Eventually(t, func() error {
+	lendtest.Eventually(t, func() error {
 		k.mu.Lock()
 		defer k.mu.Unlock()
 		if !slices.Equal(k.events, want) {

@@ -23,7 +23,6 @@ import (
 	"github.com/niclend/niclend/adapters/internal/devinfo"
 	"github.com/niclend/niclend/adapters/internal/metrics"
 	"github.com/niclend/niclend/adapters/internal/pool"
-	"github.com/niclend/niclend/adapters/internal/reconcile"
 	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
 )
@@ -36,7 +35,7 @@ const (
 	DefaultDeviceInfoDir     = devinfo.DevicePluginDir
 	DefaultHealthGrace       = pool.DefaultGrace
 	DefaultHealthInterval    = pool.DefaultInterval
-	DefaultReconcileInterval = reconcile.DefaultInterval
+	DefaultReconcileInterval = netnsmove.DefaultReconcileInterval
 )
 
 // Options configures a Plugin. Only Config is required.
@@ -92,17 +91,18 @@ func New(opts Options) (*Plugin, error) {
 	case opts.ReconcileInterval < 0:
 		return nil, fmt.Errorf("reconcile interval %v: it is negative", opts.ReconcileInterval)
 	}
-	config, err := pool.Parse(opts.Config)
+	log := cmp.Or(opts.Core.Logger, slog.New(slog.DiscardHandler))
+	config, err := pool.Load(opts.Config, log)
 	if err != nil {
-		return nil, fmt.Errorf("pool config: %w", err)
+		return nil, err
 	}
 	if opts.KubeletDir, err = filepath.Abs(opts.KubeletDir); err != nil {
 		return nil, err
 	}
 	p := &Plugin{
 		opts:          opts,
-		log:           cmp.Or(opts.Core.Logger, slog.New(slog.DiscardHandler)),
-		rdmaExclusive: func() (bool, error) { return rdmaExclusive(opts.Core.Host.Netns) },
+		log:           log,
+		rdmaExclusive: func() (bool, error) { return nic.RDMAExclusive(opts.Core.Host) },
 	}
 	for _, spec := range config.Pools {
 		r := newResource(p, spec)
@@ -123,13 +123,7 @@ func New(opts Options) (*Plugin, error) {
 	if p.metrics, err = metrics.New(opts.Metrics, p.lender); err != nil {
 		return nil, err
 	}
-	p.inventory = pool.Inventory{
-		Config: config, Lender: p.lender, Host: opts.Core.Host,
-		Grace: opts.HealthGrace, Interval: opts.HealthInterval, Logger: p.log,
-	}
-	for _, warning := range config.Warnings {
-		p.log.Warn("pool config: " + warning)
-	}
+	p.inventory = pool.Inventory{Config: config, Lender: p.lender, Grace: opts.HealthGrace, Interval: opts.HealthInterval, Logger: p.log}
 	return p, nil
 }
 
@@ -149,11 +143,7 @@ func (p *Plugin) Run(ctx context.Context) error {
 		})
 	})
 	group.Go(func() error {
-		reconcile.Loop{
-			Lender: p.lender, Interval: p.opts.ReconcileInterval, Nudge: stray, Logger: p.log,
-			Repaired:   func(netnsmove.Loan) { p.metrics.Repaired(1) },
-			AfterRound: func(err error) { p.metrics.Failed("reconcile", err) },
-		}.Run(ctx)
+		netnsmove.Reconciler{Lender: p.lender, Interval: p.opts.ReconcileInterval, Wake: stray, AfterRound: p.metrics.Reconciled}.Run(ctx)
 		return nil
 	})
 	for _, r := range p.resources {

@@ -11,12 +11,12 @@ import (
 
 	"github.com/niclend/niclend/adapters/deviceplugin"
 	"github.com/niclend/niclend/internal/testutil/netlab"
-	"github.com/niclend/niclend/internal/testutil/oracle"
+	"github.com/niclend/niclend/lendtest"
 )
 
 func expectReady(t *testing.T, plugin *deviceplugin.Plugin, problem string) {
 	t.Helper()
-	netlab.Eventually(t, func() error {
+	lendtest.Eventually(t, func() error {
 		if err := plugin.Ready(t.Context()); (err == nil) != (problem == "") || !strings.Contains(fmt.Sprint(err), problem) {
 			return errors.Join(fmt.Errorf("Ready should say %q", problem), err)
 		}
@@ -28,7 +28,7 @@ func TestLentNICStaysListedAcrossRestarts(t *testing.T) {
 	netlab.CheckLeaks(t)
 	n := newNode(t, "selectors: {names: 'rail*', isRdma: true}")
 	n.addRails()
-	n.lend(t, n.Pod(), "0000:41:00.0")
+	n.lend(t, n.NewPod(), "0000:41:00.0")
 	plugin, stop := n.start(t)
 	n.kubelet.expect(t, registered, bothRails)
 	expectReady(t, plugin, "")
@@ -59,9 +59,9 @@ func TestOnlyChangesAreSent(t *testing.T) {
 	n.start(t)
 	const list = "0000:41:00.0 Healthy [], 0000:81:00.0 Healthy []"
 	n.kubelet.expect(t, registered, list)
-	n.lend(t, n.Pod(), "0000:41:00.0")
+	n.lend(t, n.NewPod(), "0000:41:00.0")
 	n.Switch.IP(t, "link set sw-rail1 down")
-	n.NIC("rail2", "", "")
+	n.AddNIC("rail2", "", "")
 	n.kubelet.expect(t, list+", rail2 Healthy []")
 }
 
@@ -74,7 +74,7 @@ func TestNewInstanceStandsBy(t *testing.T) {
 	expectReady(t, second, "")
 	stopOld()
 	n.kubelet.expect(t, "hang up", registered, bothRails)
-	netlab.Eventually(t, func() error {
+	lendtest.Eventually(t, func() error {
 		_, err := os.Stat(n.opts.DeviceInfoDir + "/amd.com-nic-0000:41:00.0-device.json")
 		return err
 	})
@@ -99,10 +99,10 @@ func TestRefusedRegistrationIsRetried(t *testing.T) {
 func TestNICWithoutDELIsReturned(t *testing.T) {
 	n := newNode(t, "selectors: {names: 'rail*'}")
 	n.opts.ReconcileInterval = 20 * time.Millisecond
-	n.NIC("rail0", "192.0.2.2/24", "192.0.2.1/24")
+	n.AddNIC("rail0", "192.0.2.2/24", "192.0.2.1/24")
 	n.Host.IP(t, "route add 198.18.0.0/16 via 192.0.2.1")
-	pod := n.Pod()
-	host := oracle.Remember(t, n.Host.Path)
+	pod := n.NewPod()
+	host := n.Host.Remember(t)
 	n.lend(t, pod, "rail0")
 	n.start(t)
 	n.kubelet.expect(t, registered, "rail0 Healthy []")

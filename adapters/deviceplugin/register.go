@@ -48,10 +48,10 @@ func socketPath(dir, resource string) string {
 
 // run keeps the resource registered until ctx ends.
 func (r *resource) run(ctx context.Context) error {
-	defer r.setUnready(errNotRunning)
+	defer r.unready.Set(errNotRunning)
 	// An empty first list would make kubelet reject the pods that have NICs.
-	if entries, changed := r.current(); entries == nil {
-		r.setUnready(errors.New("the NICs have not been listed yet"))
+	if entries, changed := r.entries.Get(); entries == nil {
+		r.unready.Set(errors.New("the NICs have not been listed yet"))
 		select {
 		case <-ctx.Done():
 			return nil
@@ -75,7 +75,7 @@ func (r *resource) run(ctx context.Context) error {
 		if ctx.Err() != nil {
 			return false
 		}
-		r.setUnready(fmt.Errorf("not registered: %w", err))
+		r.unready.Set(fmt.Errorf("not registered: %w", err))
 		worked = errors.Is(err, errHungUp)
 		if worked || err.Error() != logged {
 			logged = err.Error()
@@ -98,7 +98,7 @@ func (r *resource) takeOver(ctx context.Context) (release func(), _ error) {
 		return release, err
 	}
 	// A rolling update stops the old instance only once the new one is ready.
-	r.setUnready(nil)
+	r.unready.Set(nil)
 	r.log.Info("another instance serves this resource; standing by")
 	release, err := lock.Acquire(ctx)
 	switch {
@@ -151,7 +151,7 @@ func (r *resource) session(ctx context.Context) error {
 	if err := r.register(ctx, followed); err != nil {
 		return err
 	}
-	r.setUnready(nil)
+	r.unready.Set(nil)
 	r.log.Info("registered with kubelet")
 	select {
 	case <-ctx.Done():

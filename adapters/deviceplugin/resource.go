@@ -12,6 +12,7 @@ import (
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/niclend/niclend/adapters/internal/pool"
+	"github.com/niclend/niclend/internal/wait"
 )
 
 // resource is one pool as kubelet sees it.
@@ -23,18 +24,15 @@ type resource struct {
 	name, socket string
 	log          *slog.Logger
 
-	mu      sync.Mutex    // guards the rest
-	entries []pool.Entry  // nil until the first look at the node; replaced, never changed
-	changed chan struct{} // closed when entries is replaced
-	unready error
+	entries wait.Latest[[]pool.Entry] // nil until the first look at the node
+	unready wait.Latest[error]
 }
 
 func newResource(p *Plugin, spec *pool.Pool) *resource {
 	name := cmp.Or(spec.Prefix, p.opts.ResourcePrefix) + "/" + spec.Name
-	return &resource{
-		plugin: p, pool: spec, name: name, socket: socketPath(p.opts.KubeletDir, name),
-		log: p.log.With("resource", name), changed: make(chan struct{}), unready: errNotRunning,
-	}
+	r := &resource{plugin: p, pool: spec, name: name, socket: socketPath(p.opts.KubeletDir, name), log: p.log.With("resource", name)}
+	r.unready.Set(errNotRunning)
+	return r
 }
 
 // own picks this resource's entries, and marks those that it cannot hand out safely.
@@ -55,38 +53,20 @@ func (r *resource) own(all []pool.Entry) []pool.Entry {
 
 func (r *resource) update(all []pool.Entry) {
 	own := r.own(all)
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	before, _ := r.entries.Get()
 	refused := func(e pool.Entry) bool { return e.Fault == errExclusive.Error() }
-	if slices.ContainsFunc(own, refused) && !slices.ContainsFunc(r.entries, refused) {
+	if slices.ContainsFunc(own, refused) && !slices.ContainsFunc(before, refused) {
 		r.log.Error("NICs are reported unhealthy", "reason", errExclusive)
 	}
-	if r.entries == nil && len(own) == 0 {
+	if before == nil && len(own) == 0 {
 		r.log.Warn("the pool has no NIC on this node")
 	}
-	r.entries = own
-	close(r.changed)
-	r.changed = make(chan struct{})
-}
-
-// current returns the entries and a channel that is closed when they change.
-func (r *resource) current() ([]pool.Entry, <-chan struct{}) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.entries, r.changed
-}
-
-func (r *resource) setUnready(why error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.unready = why
+	r.entries.Set(own)
 }
 
 func (r *resource) ready() error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.unready != nil {
-		return fmt.Errorf("%s: %w", r.name, r.unready)
+	if err, _ := r.unready.Get(); err != nil {
+		return fmt.Errorf("%s: %w", r.name, err)
 	}
 	return nil
 }
@@ -103,7 +83,7 @@ func (*resource) GetDevicePluginOptions(context.Context, *api.Empty) (*api.Devic
 func (r *resource) ListAndWatch(_ *api.Empty, stream api.DevicePlugin_ListAndWatchServer) error {
 	var sent *api.ListAndWatchResponse
 	for {
-		entries, changed := r.current()
+		entries, changed := r.entries.Get()
 		if list := r.list(entries); sent == nil || !proto.Equal(list, sent) {
 			if err := stream.Send(list); err != nil {
 				return err

@@ -14,7 +14,7 @@ import (
 
 	"github.com/niclend/niclend/adapters/internal/nriconn/nritest"
 	"github.com/niclend/niclend/internal/testutil/killer"
-	"github.com/niclend/niclend/internal/testutil/netlab"
+	"github.com/niclend/niclend/lendtest"
 )
 
 const allocated = "192.0.2.50/24"
@@ -61,8 +61,8 @@ func (n *node) holds(count int) func() error {
 	}
 }
 
-func hasAllocated(t testing.TB, ns *netlab.NS) bool {
-	return ns.HasLink(t, "net1") && slices.Equal(ns.Addrs(t, "net1"), []string{allocated})
+func hasAllocated(t testing.TB, ns *lendtest.Netns) bool {
+	return ns.HasLink(t, "net1") && slices.Equal(ns.Addresses(t, "net1"), []string{allocated})
 }
 
 func TestContainerWaitsForSlowIPAM(t *testing.T) {
@@ -70,7 +70,7 @@ func TestContainerWaitsForSlowIPAM(t *testing.T) {
 	n.start()
 	n.mustPrepare(n.ipamClaim())
 	answer := n.flag("ADD.waits")
-	ns := n.Pod()
+	ns := n.NewPod()
 	pod := nritest.Pod("pod", ns.Path)
 	must(t, n.runtime.RunPod(pod))
 	wantError(t, n.runtime.CreateContainer(pod, "early"), "not in the pod yet")
@@ -80,14 +80,14 @@ func TestContainerWaitsForSlowIPAM(t *testing.T) {
 	answer()
 	n.awaitGate("c", ns)
 	if link, err := ns.RouteGet("203.0.113.1", ""); link != "net1" || !hasAllocated(t, ns) {
-		t.Errorf("IPAM's route leaves by %q (%v), and the link has %v", link, err, ns.Addrs(t, "net1"))
+		t.Errorf("IPAM's route leaves by %q (%v), and the link has %v", link, err, ns.Addresses(t, "net1"))
 	}
 	told, err := os.ReadFile(n.opts.CNIBinDir + "/held/pod.net1")
 	if want := `{"cniVersion":"0.4.0","name":"rails","ipam":{"type":"fake"}} IgnoreUnknown=true;K8S_POD_NAMESPACE=default;K8S_POD_NAME=pod;K8S_POD_UID=pod` + "\n"; string(told) != want {
 		t.Errorf("IPAM was told %q, %v", told, err)
 	}
 	must(t, n.runtime.StopPod(pod))
-	netlab.Eventually(t, n.holds(0))
+	lendtest.Eventually(t, n.holds(0))
 	must(t, n.unprepare("c"))
 	n.expectClean()
 }
@@ -97,7 +97,7 @@ func TestIPAMThatFails(t *testing.T) {
 	n.start()
 	n.mustPrepare(n.ipamClaim())
 	mend := n.flag("ADD.fails")
-	wantError(t, n.runtime.RunPod(nritest.Pod("pod", n.Pod().Path)), "no luck")
+	wantError(t, n.runtime.RunPod(nritest.Pod("pod", n.NewPod().Path)), "no luck")
 	n.host.Expect(t)
 	mend()
 
@@ -137,10 +137,10 @@ const victimEnv = "DRA_TEST_VICTIM"
 
 func TestKilledAtEveryStepLeaksNoAddress(t *testing.T) {
 	if paths := strings.Fields(os.Getenv(victimEnv)); len(paths) > 0 {
-		n := openNode(t, &netlab.Rig{Host: netlab.At(t, paths[1])}, paths[0])
+		n := openNode(t, paths[1], paths[0])
 		n.start()
 		n.mustPrepare(n.ipamClaim())
-		pod, ns := nritest.Pod("pod", paths[2]), netlab.At(t, paths[2])
+		pod, ns := nritest.Pod("pod", paths[2]), &lendtest.Netns{Path: paths[2]}
 		must(t, n.runtime.RunPod(pod))
 		n.awaitGate("c", ns)
 		must(t, n.runtime.StopPod(pod))
@@ -151,7 +151,7 @@ func TestKilledAtEveryStepLeaksNoAddress(t *testing.T) {
 	must(t, err)
 	n := newIPAMNode(t)
 	n.opts.Core.Logger = nil
-	dir, ns := n.opts.KubeletDir, n.Pod()
+	dir, ns := n.opts.KubeletDir, n.NewPod()
 	isStep := func(c killer.Call) bool {
 		isFile := strings.HasPrefix(c.Name, "rename") || strings.Contains(c.Path, "held/") || strings.Contains(c.Path, "leases/")
 		return isFile || killer.NetlinkChanges(c) && c.Protocol == unix.NETLINK_ROUTE

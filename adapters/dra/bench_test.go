@@ -11,12 +11,13 @@ import (
 
 	"github.com/niclend/niclend/adapters/internal/nriconn/nritest"
 	"github.com/niclend/niclend/internal/testutil/netlab"
+	"github.com/niclend/niclend/lendtest"
 )
 
 // BenchmarkAttachEight compares RunPodSandbox for eight NICs with the kernel's
 // floor: eight bare moves of the same links, one after another, in turn with it.
 func BenchmarkAttachEight(b *testing.B) {
-	n := newNodeOn(b, netlab.Current(b), 8) // as on a node, the driver is in the host's namespace
+	n := newNodeOn(b, lendtest.NewLocalNode(b), 8) // as on a node, the driver is in the host's namespace
 	n.start()
 	var names []string
 	for i := range 8 {
@@ -25,7 +26,7 @@ func BenchmarkAttachEight(b *testing.B) {
 	n.mustPrepare(n.claim("c", "pod", names...))
 	var attach, floor []time.Duration
 	for b.Loop() {
-		ns := n.Pod()
+		ns := n.NewPod()
 		pod := nritest.Pod("pod", ns.Path)
 		start := time.Now()
 		must(b, n.runtime.RunPod(pod))
@@ -53,13 +54,13 @@ func BenchmarkAttachEight(b *testing.B) {
 	b.ReportMetric(slices.Min(attach).Seconds()*1000, "ms/best-attach") // tells a slow driver from a busy machine
 }
 
-func moveAll(b *testing.B, names []string, from, to *netlab.NS) (took time.Duration) {
+func moveAll(b *testing.B, names []string, from, to *lendtest.Netns) (took time.Duration) {
 	target, err := netns.GetFromPath(to.Path)
 	must(b, err)
 	defer target.Close()
 	var links []netlink.Link
 	for _, name := range names {
-		links = append(links, &netlink.Device{LinkAttrs: *from.Link(b, name)})
+		links = append(links, &netlink.Device{LinkAttrs: *netlab.At(b, from.Path).Link(b, name)})
 	}
 	must(b, from.Do(func() error {
 		start := time.Now()

@@ -18,8 +18,8 @@ import (
 
 	"github.com/niclend/niclend/adapters/dra"
 	"github.com/niclend/niclend/adapters/internal/nriconn/nritest"
-	"github.com/niclend/niclend/internal/testutil/netlab"
 	"github.com/niclend/niclend/internal/testutil/sysfsfixture"
+	"github.com/niclend/niclend/lendtest"
 	"github.com/niclend/niclend/netnsmove"
 )
 
@@ -31,10 +31,10 @@ func wantError(t *testing.T, err error, text string) {
 }
 
 // wantNICs checks which of the node's NICs, by number, a pod has under which name.
-func wantNICs(t *testing.T, ns *netlab.NS, nics map[string]int) {
+func wantNICs(t *testing.T, ns *lendtest.Netns, nics map[string]int) {
 	t.Helper()
 	for name, i := range nics {
-		if got, want := ns.Addrs(t, name), fmt.Sprintf("198.18.%d.2/24", i); !slices.Equal(got, []string{want}) {
+		if got, want := ns.Addresses(t, name), fmt.Sprintf("198.18.%d.2/24", i); !slices.Equal(got, []string{want}) {
 			t.Errorf("%s has %v, want %s", name, got, want)
 		}
 	}
@@ -50,7 +50,7 @@ func TestLifeOfAClaim(t *testing.T) {
 	if want := []string{"nic.example.com/nic=c-0", "nic.example.com/nic=c-1"}; !slices.Equal(ids, want) || n.spec("c") != nil {
 		t.Fatalf("Prepare gave %v and the spec %v, want %v and none", ids, n.spec("c"), want)
 	}
-	ns := n.Pod()
+	ns := n.NewPod()
 	pod := nritest.Pod("pod", ns.Path)
 	wantError(t, n.runtime.CreateContainer(pod, "early"), "not in the pod yet")
 	must(t, n.runtime.RunPod(pod))
@@ -85,7 +85,7 @@ func TestOrderOfNames(t *testing.T) {
 	n.mustPrepare(a)
 	n.mustPrepare(n.configure(n.claim("b", "pod", "nic4"), `"name":"net3"`))
 	n.mustPrepare(n.claim("c", "pod", "nic5"))
-	ns := n.Pod()
+	ns := n.NewPod()
 	ns.IP(t, "link add net1 type bridge") // as Multus would name it
 	must(t, n.runtime.RunPod(nritest.Pod("pod", ns.Path)))
 	n.awaitGate("c", ns)
@@ -102,7 +102,7 @@ func TestAllOrNone(t *testing.T) {
 	n.mustPrepare(n.claim("a", "pod", "nic0"))
 	n.mustPrepare(n.configure(n.claim("b", "pod", "nic1"), `"name":"eth0"`))
 	// The runtime's answer may come before the failure does.
-	pod := nritest.Pod("pod", n.Pod().Path)
+	pod := nritest.Pod("pod", n.NewPod().Path)
 	if err := n.runtime.RunPod(pod); err != nil {
 		wantError(t, err, "give the NIC another name")
 	} else {
@@ -147,7 +147,7 @@ func TestLateStopOfAnOldSandbox(t *testing.T) {
 	n := newNode(t, 1)
 	n.start()
 	n.mustPrepare(n.claim("c", "pod", "nic0"))
-	first, second := n.Pod(), n.Pod()
+	first, second := n.NewPod(), n.NewPod()
 	old, next := nritest.Pod("pod", first.Path), nritest.Pod("pod", second.Path)
 	next.Id = "next"
 	must(t, n.runtime.RunPod(old))
@@ -167,7 +167,7 @@ func TestStopAfterTheNamespace(t *testing.T) {
 	n := newNode(t, 1)
 	n.start()
 	n.mustPrepare(n.claim("c", "pod", "nic0"))
-	ns := n.Pod()
+	ns := n.NewPod()
 	pod := nritest.Pod("pod", ns.Path)
 	must(t, n.runtime.RunPod(pod))
 	n.awaitGate("c", ns)
@@ -178,7 +178,7 @@ func TestStopAfterTheNamespace(t *testing.T) {
 	n.host.Expect(t)
 	must(t, n.unprepare("c"))
 	n.expectClean()
-	netlab.Eventually(t, func() error {
+	lendtest.Eventually(t, func() error {
 		held, _ := filepath.Glob("/proc/self/fd/*")
 		for _, fd := range held {
 			if info, err := os.Stat(fd); err == nil && os.SameFile(info, identity) {
@@ -193,11 +193,11 @@ func TestContainerOfAPodThatLostItsNIC(t *testing.T) {
 	n := newNode(t, 1)
 	n.start()
 	n.mustPrepare(n.claim("c", "pod", "nic0"))
-	ns := n.Pod()
+	ns := n.NewPod()
 	pod := nritest.Pod("pod", ns.Path)
 	must(t, n.runtime.RunPod(pod))
 	n.awaitGate("c", ns)
-	ns.IP(t, "link set net1 netns "+n.Pod().Path)
+	ns.IP(t, "link set net1 netns "+n.NewPod().Path)
 	wantError(t, n.runtime.CreateContainer(pod, "main"), "is not in the pod")
 	must(t, n.unprepare("c"))
 	n.expectClean()
@@ -210,7 +210,7 @@ func TestCatchesUp(t *testing.T) {
 	n.mustPrepare(n.claim("deleted", "other", "nic1"))
 	n.mustPrepare(n.claim("lost", "third", "nic2"))
 	n.stop()
-	ns := n.Pod()
+	ns := n.NewPod()
 	pod := nritest.Pod("pod", ns.Path)
 	must(t, n.runtime.RunPod(pod))
 	must(t, n.opts.Client.ResourceV1().ResourceClaims("default").Delete(t.Context(), "deleted", metav1.DeleteOptions{}))
@@ -220,9 +220,11 @@ func TestCatchesUp(t *testing.T) {
 
 	// An administrator takes the NIC back from under the pod.
 	must(t, n.lender.Return(t.Context(), netnsmove.Owner{ID: "pod", Slot: "nic0"}))
-	netlab.Eventually(t, func() error { return n.runtime.CreateContainer(pod, "main") })
+	lendtest.Eventually(t, func() error { return n.runtime.CreateContainer(pod, "main") })
 	wantNICs(t, ns, map[string]int{"net1": 0})
 	must(t, n.unprepare("missed"))
+	wantNICs(t, n.runPod("third", "lost"), map[string]int{"net1": 2})
+	must(t, n.unprepare("lost"))
 	n.expectClean()
 }
 
@@ -251,14 +253,14 @@ func TestUnreadableRecord(t *testing.T) {
 	claim := n.claim("c", "pod", "nic0")
 	ns := n.run(claim)
 
-	must(t, os.WriteFile(n.recordPath("c"), []byte(`{"version": 2, "nics": {}}`), 0o644))
-	wantError(t, n.unprepare("c"), "has version 2")
+	must(t, os.WriteFile(n.recordPath("c"), []byte(`{"version": 99, "nics": {}}`), 0o644))
+	wantError(t, n.unprepare("c"), "has version 99")
 	wantNICs(t, ns, map[string]int{"net1": 0})
 
 	must(t, os.WriteFile(n.recordPath("c"), []byte(`{"vers`), 0o644))
 	_, err := n.prepare(claim)
 	wantError(t, err, n.recordPath("c"))
-	must(t, n.runtime.RunPod(nritest.Pod("unrelated", n.Pod().Path)))
+	must(t, n.runtime.RunPod(nritest.Pod("unrelated", n.NewPod().Path)))
 	must(t, n.unprepare("c"))
 	n.expectClean()
 }
@@ -285,7 +287,7 @@ func TestHooks(t *testing.T) {
 	wantError(t, err, "prepare nic0: firmware is busy")
 	n.expectClean()
 	n.mustPrepare(claim)
-	ns := n.Pod()
+	ns := n.NewPod()
 	must(t, n.runtime.RunPod(nritest.Pod("pod", ns.Path)))
 	n.awaitGate("c", ns)
 	wantError(t, n.unprepare("c"), "unprepare nic0: firmware is busy")
@@ -308,7 +310,7 @@ func TestDeviceFiles(t *testing.T) {
 	n.opts.Core.Host.SysfsRoot, n.opts.Pools = sysfs.Root, nil
 	n.start()
 	n.mustPrepare(n.claim("c", "pod", "pci-0000-41-00-1", "pci-0000-41-00-0"))
-	ns := n.Pod()
+	ns := n.NewPod()
 	must(t, n.runtime.RunPod(nritest.Pod("pod", ns.Path)))
 	n.awaitGate("c", ns)
 	spec := n.spec("c")

@@ -24,25 +24,24 @@ import (
 
 	"github.com/niclend/niclend/adapters/dra"
 	"github.com/niclend/niclend/adapters/internal/nriconn/nritest"
-	"github.com/niclend/niclend/internal/testutil/netlab"
-	"github.com/niclend/niclend/internal/testutil/oracle"
+	"github.com/niclend/niclend/lendtest"
 	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
 )
 
-func TestMain(m *testing.M) { netlab.Main(m) }
+func TestMain(m *testing.M) { lendtest.Main(m) }
 
 // node runs the driver on the real kernel, behind kubelet's real gRPC API and
 // NRI's real runtime side. The API server is client-go's fake; the cluster
 // tests have the real one.
 type node struct {
-	*netlab.Rig
+	*lendtest.Node
 	t       testing.TB
 	opts    dra.Options
 	runtime *nritest.Runtime
 	kubelet drapb.DRAPluginClient
 	lender  *netnsmove.Lender
-	host    *oracle.Memory
+	host    *lendtest.Snapshot
 	stop    func()
 }
 
@@ -54,25 +53,25 @@ func must(t testing.TB, err error) {
 }
 
 // newNode makes a node with the NICs nic0, nic1, ..., and does not start the driver.
-func newNode(t testing.TB, nics int) *node { return newNodeOn(t, netlab.NewNS(t), nics) }
+func newNode(t testing.TB, nics int) *node { return newNodeOn(t, lendtest.NewNode(t), nics) }
 
-func newNodeOn(t testing.TB, host *netlab.NS, nics int) *node {
+func newNodeOn(t testing.TB, kit *lendtest.Node, nics int) *node {
 	dir, err := os.MkdirTemp("/run", "dra") // a tmpfs as on a node, and short enough for a socket
 	must(t, err)
 	t.Cleanup(func() { must(t, os.RemoveAll(dir)) })
 	must(t, os.Mkdir(dir+"/plugins_registry", 0o755))
-	rig := netlab.NewRigOn(t, host)
 	for i := range nics {
-		rig.NIC(fmt.Sprint("nic", i), fmt.Sprintf("198.18.%d.2/24", i), fmt.Sprintf("198.18.%d.1/24", i))
+		kit.AddNIC(fmt.Sprint("nic", i), fmt.Sprintf("198.18.%d.2/24", i), fmt.Sprintf("198.18.%d.1/24", i))
 	}
-	n := openNode(t, rig, dir)
+	n := openNode(t, kit.Host.Path, dir)
+	n.Node = kit
 	n.remember()
 	return n
 }
 
 // openNode describes a node whose files are in dir.
-func openNode(t testing.TB, rig *netlab.Rig, dir string) *node {
-	n := &node{Rig: rig, t: t, runtime: nritest.Start(t)}
+func openNode(t testing.TB, host, dir string) *node {
+	n := &node{t: t, runtime: nritest.Start(t)}
 	n.opts = dra.Options{
 		Client: fake.NewClientset(&corev1.Node{
 			ObjectMeta: metav1.ObjectMeta{Name: "node", UID: "node"},
@@ -80,7 +79,7 @@ func openNode(t testing.TB, rig *netlab.Rig, dir string) *node {
 		}),
 		NodeName: "node", DriverName: "nic.example.com", KubeletDir: dir, CDIDir: dir + "/cdi", CNIBinDir: dir, NRISocket: n.runtime.Socket,
 		Pools: []byte(`resourceList: [{resourceName: nics, selectors: {names: ["nic*"]}}]`),
-		Core:  netnsmove.Options{StateDir: dir + "/state", Host: nic.Options{Netns: n.Host.Path}},
+		Core:  netnsmove.Options{StateDir: dir + "/state", Host: nic.Options{Netns: host}},
 	}
 	var err error
 	n.lender, err = netnsmove.New(n.opts.Core)
@@ -98,7 +97,7 @@ func (n *node) start() {
 	must(t, err)
 	dial := func(pattern string) *grpc.ClientConn {
 		var sockets []string
-		netlab.Eventually(t, func() error {
+		lendtest.Eventually(t, func() error {
 			if sockets, _ = filepath.Glob(pattern); len(sockets) != 1 {
 				return fmt.Errorf("%s matches %q", pattern, sockets)
 			}
@@ -125,7 +124,7 @@ func (n *node) start() {
 	_, err = registrar.NotifyRegistrationStatus(ctx, &registerapi.RegistrationStatus{PluginRegistered: true})
 	must(t, err)
 	n.kubelet = drapb.NewDRAPluginClient(dial(info.GetEndpoint()))
-	netlab.Eventually(t, func() error { return driver.Ready(ctx) })
+	lendtest.Eventually(t, func() error { return driver.Ready(ctx) })
 }
 
 // claim describes a claim for a pod, with one request for the devices. Its name is its UID.
@@ -200,9 +199,9 @@ func (n *node) spec(claim string) *specs.Spec {
 }
 
 // awaitGate waits until a claim's gate is open for a namespace or, with nil, closed.
-func (n *node) awaitGate(claim string, ns *netlab.NS) {
+func (n *node) awaitGate(claim string, ns *lendtest.Netns) {
 	n.t.Helper()
-	netlab.Eventually(n.t, func() error {
+	lendtest.Eventually(n.t, func() error {
 		spec := n.spec(claim)
 		if spec == nil && ns == nil || spec != nil && ns != nil && spec.Devices[0].ContainerEdits.Mounts[0].HostPath == ns.Path {
 			return nil
@@ -212,16 +211,16 @@ func (n *node) awaitGate(claim string, ns *netlab.NS) {
 }
 
 // run prepares a claim, and starts its first pod.
-func (n *node) run(c *resourceapi.ResourceClaim) *netlab.NS {
+func (n *node) run(c *resourceapi.ResourceClaim) *lendtest.Netns {
 	n.t.Helper()
 	n.mustPrepare(c)
 	return n.runPod(c.Status.ReservedFor[0].Name, c.Name)
 }
 
 // runPod starts a pod, and waits until it has a claim's NICs.
-func (n *node) runPod(pod, claim string) *netlab.NS {
+func (n *node) runPod(pod, claim string) *lendtest.Netns {
 	n.t.Helper()
-	ns := n.Pod()
+	ns := n.NewPod()
 	must(n.t, n.runtime.RunPod(nritest.Pod(pod, ns.Path)))
 	n.awaitGate(claim, ns)
 	return ns
@@ -231,7 +230,7 @@ func (n *node) runPod(pod, claim string) *netlab.NS {
 func (n *node) expectClean() {
 	n.t.Helper()
 	n.host.Expect(n.t)
-	netlab.Eventually(n.t, func() error {
+	lendtest.Eventually(n.t, func() error {
 		loans, err := n.lender.Loans(n.t.Context())
 		files, _ := filepath.Glob(n.opts.Core.StateDir + "/dra/*/*/*")
 		leases, _ := filepath.Glob(n.opts.KubeletDir + "/plugins/*/leases/*.json")
@@ -244,4 +243,4 @@ func (n *node) expectClean() {
 	})
 }
 
-func (n *node) remember() { n.host = oracle.Remember(n.t, n.Host.Path) }
+func (n *node) remember() { n.host = n.Host.Remember(n.t) }

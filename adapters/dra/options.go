@@ -2,13 +2,17 @@ package dra
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/niclend/niclend/adapters/dra/internal/claim"
 	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
 )
@@ -82,4 +86,33 @@ type Allocation struct {
 	Child  *netnsmove.Child
 	// Config is that of the class, overlaid with the claim's.
 	Config netnsmove.Config
+}
+
+func checkOptions(opts Options) error {
+	name := opts.DriverName
+	switch {
+	case opts.Client == nil:
+		return errors.New("the option Client is missing")
+	case opts.NodeName == "":
+		return errors.New("the option NodeName is missing")
+	// CDI wants a vendor to start with a letter.
+	case len(name) > resourceapi.DriverNameMaxLength || len(validation.IsDNS1123Subdomain(name)) > 0 || name[0] < 'a':
+		return fmt.Errorf("driver name %q: want a domain in lower case that starts with a letter, of at most 63 characters", name)
+	case opts.PodUID != "" && !claim.ValidUID(opts.PodUID):
+		return fmt.Errorf("pod UID %q: want letters, digits and hyphens", opts.PodUID)
+	}
+	return nil
+}
+
+// hook returns what calls one of the options' functions, which may be nil.
+func hook(fn func(context.Context, Allocation) error) claim.Hook {
+	return func(ctx context.Context, r *claim.Record, n claim.NIC) error {
+		if fn == nil {
+			return nil
+		}
+		return fn(ctx, Allocation{
+			Claim: types.NamespacedName{Namespace: r.Namespace, Name: r.Name}, ClaimUID: types.UID(r.UID),
+			Request: n.Request, Name: n.Name, Device: n.Device, Child: n.Child, Config: n.Config,
+		})
+	}
 }

@@ -19,14 +19,14 @@ import (
 
 	"github.com/niclend/niclend/adapters/dra"
 	"github.com/niclend/niclend/adapters/internal/nriconn/nritest"
-	"github.com/niclend/niclend/internal/testutil/netlab"
+	"github.com/niclend/niclend/lendtest"
 	"github.com/niclend/niclend/netnsmove"
 )
 
 // reconcileUntil starts rounds of reconciling until check passes.
 func (n *node) reconcileUntil(check func() error) {
 	n.t.Helper()
-	netlab.Eventually(n.t, func() error {
+	lendtest.Eventually(n.t, func() error {
 		n.mustPrepare(n.claim("unrelated", "nobody"))
 		return check()
 	})
@@ -125,7 +125,7 @@ func TestRunningPodKeepsItsOtherNICs(t *testing.T) {
 		t.Error("the gate is open")
 	}
 	must(t, n.lender.Return(t.Context(), netnsmove.Owner{ID: "pod", Slot: "nic1"}))
-	netlab.Eventually(t, func() error { return ns.TryIP("link set net2 up") })
+	ns.WaitUp(t, "net2")
 	must(t, n.runtime.StopPod(nritest.Pod("pod", ns.Path)))
 	n.Host.WaitUp(t, "nic1")
 }
@@ -168,7 +168,7 @@ func TestMissedStopOfASandboxWhoseNamespaceRemains(t *testing.T) {
 	n.stop()
 	must(t, n.runtime.StopPod(old))
 	must(t, n.runtime.RemovePod(old))
-	ns := n.Pod()
+	ns := n.NewPod()
 	next := nritest.Pod("pod", ns.Path)
 	next.Id = "next"
 	must(t, n.runtime.RunPod(next))
@@ -239,7 +239,7 @@ func TestCatchingUpDoesNotWaitForTheAPIServer(t *testing.T) {
 		n.mustPrepare(n.claim(fmt.Sprint("c", i), fmt.Sprint("pod", i), fmt.Sprint("nic", i)))
 	}
 	n.stop()
-	ns := n.Pod()
+	ns := n.NewPod()
 	must(t, n.runtime.RunPod(nritest.Pod("pod0", ns.Path)))
 	n.opts.Client = hungClient{n.opts.Client}
 	n.start()

@@ -14,6 +14,7 @@ import (
 	"github.com/niclend/niclend/adapters/internal/nriconn/nritest"
 	"github.com/niclend/niclend/internal/testutil/netlab"
 	"github.com/niclend/niclend/internal/testutil/released"
+	"github.com/niclend/niclend/lendtest"
 )
 
 // newRecordedNode makes the node on which the first release wrote the files in
@@ -33,7 +34,7 @@ func (n *node) recordedClaim(pod string) *resourceapi.ResourceClaim {
 
 // installClaim copies the driver's own files from a directory of testdata/records,
 // with the paths of this node and pod.
-func (n *node) installClaim(dir string, pod *netlab.NS) {
+func (n *node) installClaim(dir string, pod *lendtest.Netns) {
 	for name, target := range map[string]string{
 		"claim.json": n.recordPath("c"),
 		"info.json":  filepath.Join(n.opts.Core.StateDir, "dra", n.opts.DriverName, "info", "c.json"),
@@ -64,12 +65,12 @@ type releasedClaim struct {
 }
 
 // upgrade leaves a node as the release did in the given state, and starts the present driver.
-func (c releasedClaim) upgrade(t *testing.T, state string) (*node, *netlab.NS) {
+func (c releasedClaim) upgrade(t *testing.T, state string) (*node, *lendtest.Netns) {
 	n := newRecordedNode(t)
-	ns, dir := n.Pod(), filepath.Join("testdata/records", "v1-"+state)
+	ns, dir := n.NewPod(), filepath.Join("testdata/records", "v1-"+state)
 	_, err := n.opts.Client.ResourceV1().ResourceClaims("default").Create(t.Context(), n.recordedClaim(c.pod), metav1.CreateOptions{})
 	must(t, err)
-	loan := released.ReadLoan(t, filepath.Join(dir, "loan.json"), n.Host, ns)
+	loan := released.ReadLoan(t, filepath.Join(dir, "loan.json"), netlab.At(t, n.Host.Path), netlab.At(t, ns.Path))
 	if c.running {
 		must(t, n.runtime.RunPod(nritest.Pod(c.pod, ns.Path)))
 		n.Host.IP(t, loan.Expand("link property add dev nic0 altname TAG; link set nic0 netns POD name rail0"))

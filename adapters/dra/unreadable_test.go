@@ -1,10 +1,12 @@
 package dra_test
 
 import (
+	"errors"
 	"os"
 	"testing"
 
 	"github.com/niclend/niclend/adapters/internal/nriconn/nritest"
+	"github.com/niclend/niclend/lendtest"
 )
 
 // breakReading makes every read of a claim's record fail, until mend is called.
@@ -23,7 +25,7 @@ func TestFailedReadStartsNoPodWithoutItsNICs(t *testing.T) {
 	n.start()
 	n.mustPrepare(n.claim("c", "pod", "nic0"))
 	mend := n.breakReading("c")
-	pod := nritest.Pod("pod", n.Pod().Path)
+	pod := nritest.Pod("pod", n.NewPod().Path)
 	wantError(t, n.runtime.RunPod(pod), readFailure)
 	wantError(t, n.runtime.CreateContainer(pod, "main"), readFailure)
 	mend()
@@ -52,4 +54,33 @@ func TestFailedReadMakesNoNICAStray(t *testing.T) {
 	mend()
 	must(t, n.runtime.RemovePod(pod))
 	n.host.Expect(t)
+}
+
+func TestNoContainerPassesWithoutItsClaimsRecord(t *testing.T) {
+	n := newNode(t, 2)
+	n.start()
+	ns := n.run(n.claim("running", "pod", "nic0"))
+	ns.IP(t, "link set net1 alias mine")
+	n.mustPrepare(n.claim("waiting", "late", "nic1"))
+	for _, claim := range []string{"running", "waiting"} {
+		must(t, os.WriteFile(n.recordPath(claim), []byte("{"), 0o644))
+	}
+	lateNS := n.NewPod()
+	pod, late, thief := nritest.Pod("pod", ns.Path), nritest.Pod("late", lateNS.Path), nritest.Pod("thief", n.NewPod().Path)
+	must(t, errors.Join(n.runtime.RunPod(late), n.runtime.RunPod(thief), n.runtime.CreateContainer(thief, "unrelated")))
+	const gate = "/run/nic.example.com/.sandbox/running"
+	wantError(t, n.runtime.CreateContainer(thief, "main", gate), n.recordPath("running"))
+	wantError(t, n.runtime.CreateContainer(late, "main"), n.recordPath("waiting"))
+
+	// As the message advises.
+	must(t, errors.Join(os.Remove(n.recordPath("running")), os.Remove(n.recordPath("waiting"))))
+	lendtest.Eventually(t, func() error {
+		return errors.Join(n.runtime.CreateContainer(pod, "main", gate), n.runtime.CreateContainer(late, "main"))
+	})
+	wantError(t, n.runtime.CreateContainer(thief, "main", gate), "in use by pod pod")
+	if wantNICs(t, lateNS, map[string]int{"net1": 1}); ns.Link(t, "net1").Alias != "mine" {
+		t.Error("the running pod's NIC has been lent anew")
+	}
+	must(t, errors.Join(n.unprepare("running"), n.unprepare("waiting")))
+	n.expectClean()
 }

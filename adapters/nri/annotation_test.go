@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/niclend/niclend/internal/testutil/netlab"
 	"github.com/niclend/niclend/internal/testutil/wiretest"
+	"github.com/niclend/niclend/lendtest"
 )
 
 // tooMany is an annotation with 33 names of profiles that do not exist.
@@ -28,11 +28,11 @@ func TestTooManyNamesFreezeNothing(t *testing.T) {
 	p.ports("+-+")
 
 	n.api.put("web", allowing("web", 81))
-	netlab.Eventually(t, func() error { return wiretest.Shut(p.peer, "192.0.2.2:80") })
+	lendtest.Eventually(t, func() error { return wiretest.Shut(p.peer, "192.0.2.2:80") })
 	p.ports("-++")
 	n.api.put("new", allowing("web", 80))
 	n.api.remove(profiles, "web")
-	netlab.Eventually(t, func() error { return wiretest.Shut(p.peer, "192.0.2.2:81") })
+	lendtest.Eventually(t, func() error { return wiretest.Shut(p.peer, "192.0.2.2:81") })
 	p.ports("+-+")
 	must(t, p.container())
 

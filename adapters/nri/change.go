@@ -9,7 +9,6 @@ import (
 	"slices"
 
 	"github.com/niclend/niclend/adapters/nri/internal/firewall"
-	"github.com/niclend/niclend/internal/namespace"
 	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
 )
@@ -46,7 +45,7 @@ func (s set) routing() (all netnsmove.Routing) {
 // change takes one pod from the profiles that it has to those that it should have.
 type change struct {
 	lender   *netnsmove.Lender
-	ns       *namespace.Handle
+	ns       *netnsmove.Sandbox
 	node     []netip.Addr
 	admitted bool
 

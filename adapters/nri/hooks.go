@@ -26,7 +26,7 @@ func (p *Plugin) track(pod *api.PodSandbox) *sandbox {
 	// The first event can come before the runtime knows all of the pod's IPs.
 	if ips := pod.GetIps(); len(ips) > 0 && !slices.Equal(ips, *s.ips.Load()) {
 		s.ips.Store(&ips)
-		s.settled.Store(false)
+		s.state.advance(fellBehind)
 		p.queue.Add(s.id)
 	}
 	return s
@@ -44,7 +44,7 @@ func (p *Plugin) synchronize(_ context.Context, pods []*api.PodSandbox, _ []*api
 	p.mu.Lock()
 	for id, s := range p.sandboxes {
 		if !alive[id] {
-			s.stopped.Store(true)
+			s.state.advance(ended)
 			delete(p.sandboxes, id)
 		}
 	}
@@ -77,7 +77,7 @@ func (p *Plugin) admit(ctx context.Context, pod *api.PodSandbox) error {
 	case <-ctx.Done():
 		err = errors.New("the pod's profiles were not applied within the runtime's NRI timeout")
 	}
-	if err == nil || s.admitted.Load() {
+	if err == nil || s.state.isAdmitted() {
 		return nil
 	}
 	p.log.Warn("pod is refused", "pod", s.pod, "error", err)
@@ -87,7 +87,7 @@ func (p *Plugin) admit(ctx context.Context, pod *api.PodSandbox) error {
 // createContainer covers a sandbox that started while the plugin was away, and
 // the routes of a NIC that has arrived since.
 func (p *Plugin) createContainer(ctx context.Context, pod *api.PodSandbox, _ *api.Container) error {
-	if s := p.track(pod); s != nil && s.settled.Load() {
+	if s := p.track(pod); s != nil && s.state.is(settled) {
 		return nil
 	}
 	return p.admit(ctx, pod)
@@ -100,7 +100,7 @@ func (p *Plugin) release(ctx context.Context, pod *api.PodSandbox) error {
 	delete(p.sandboxes, pod.GetId())
 	p.mu.Unlock()
 	if s != nil {
-		s.stopped.Store(true)
+		s.state.advance(ended)
 		// Let an update in progress close the namespace and finish its record.
 		if s.lock(ctx) == nil {
 			defer s.unlock()

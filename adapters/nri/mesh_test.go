@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/niclend/niclend/internal/testutil/netlab"
 	"github.com/niclend/niclend/internal/testutil/wiretest"
+	"github.com/niclend/niclend/lendtest"
 )
 
 func meshTo(port int) string { return fmt.Sprintf("mesh: {inbound: {port: %d}}\n", port) }
@@ -26,7 +26,7 @@ func TestMeshSwapBesideFailingRoutes(t *testing.T) {
 			p.run()
 			p.ns.IP(t, "addr flush dev net1; addr add 192.0.2.2/24 dev net1")
 			p.relabel("", "mesh2,rail")
-			netlab.Eventually(t, func() error {
+			lendtest.Eventually(t, func() error {
 				if got, err := wiretest.Greet(p.peer, "192.0.2.2:80", wiretest.Patience); !strings.HasPrefix(got, "port 82") {
 					return errors.Join(fmt.Errorf("port 80 answers %q", got), err)
 				}

@@ -19,12 +19,13 @@ import (
 	"github.com/niclend/niclend/adapters/nri/v1alpha1"
 	"github.com/niclend/niclend/internal/testutil/netlab"
 	"github.com/niclend/niclend/internal/testutil/wiretest"
+	"github.com/niclend/niclend/lendtest"
 	"github.com/niclend/niclend/netnsmove"
 )
 
 func TestMain(m *testing.M) {
 	logrus.SetLevel(logrus.FatalLevel) // the runtime's side of NRI is talkative
-	netlab.Main(m)
+	lendtest.Main(m)
 }
 
 // node is the plugin between NRI's real runtime side and a fake API server.
@@ -70,12 +71,12 @@ func (n *node) launch() {
 func (n *node) start() {
 	n.t.Helper()
 	n.launch()
-	netlab.Eventually(n.t, func() error { return n.plugin.Ready(n.t.Context()) })
+	lendtest.Eventually(n.t, func() error { return n.plugin.Ready(n.t.Context()) })
 }
 
 func (n *node) event(words ...string) {
 	n.t.Helper()
-	netlab.Eventually(n.t, func() error { return n.api.takeEvent(words...) })
+	lendtest.Eventually(n.t, func() error { return n.api.takeEvent(words...) })
 }
 
 // pod has net1 at 192.0.2.2, cabled to a peer at 192.0.2.1, and serves ports 80 to 82.

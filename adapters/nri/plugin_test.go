@@ -16,6 +16,7 @@ import (
 	"github.com/niclend/niclend/internal/testutil/netlab"
 	"github.com/niclend/niclend/internal/testutil/oracle"
 	"github.com/niclend/niclend/internal/testutil/wiretest"
+	"github.com/niclend/niclend/lendtest"
 )
 
 const (
@@ -69,7 +70,7 @@ rules: [{destination: 198.18.9.1, table: 7}]`)
 
 	// The name that is left dangling does not hold up later removals.
 	n.api.remove(profiles, "web")
-	netlab.Eventually(t, func() error {
+	lendtest.Eventually(t, func() error {
 		if tables(t, p.ns) != 0 {
 			return errors.New("the table is still there")
 		}
@@ -151,7 +152,7 @@ func TestBadEditKeepsTheLastGoodState(t *testing.T) {
 			p.routes("198.18.5.1", "")
 
 			n.api.remove(profiles, "second")
-			netlab.Eventually(t, func() error { return wiretest.Shut(p.peer, "192.0.2.2:82") })
+			lendtest.Eventually(t, func() error { return wiretest.Shut(p.peer, "192.0.2.2:82") })
 			n.api.put("web", allowing("web", 81))
 			n.event(applied, "[web]")
 			p.ports("-+-")
@@ -223,7 +224,7 @@ func TestAPIOutage(t *testing.T) {
 	// With no cache, nothing new starts and nothing old changes.
 	n.stop()
 	n.launch()
-	netlab.Eventually(t, func() error {
+	lendtest.Eventually(t, func() error {
 		if err := n.runtime.RunPod(nritest.Pod("probe", cached.peer.Path)); err == nil || !strings.Contains(err.Error(), "cannot tell which") {
 			return fmt.Errorf("a pod's start with no cache: %w", err)
 		}
@@ -253,7 +254,7 @@ func TestCatchesUp(t *testing.T) {
 
 	n.start()
 	n.event(applied, "[]")
-	netlab.Eventually(t, func() error { return wiretest.Shut(missed.peer, "192.0.2.2:81") })
+	lendtest.Eventually(t, func() error { return wiretest.Shut(missed.peer, "192.0.2.2:81") })
 	missed.ports("+--")
 	released.ports("+++")
 	if files := n.recordFiles(); strings.Contains(fmt.Sprint(files), "stopped") {
@@ -262,7 +263,7 @@ func TestCatchesUp(t *testing.T) {
 
 	n.runtime.Restart(t)
 	later := n.pod("later", "web", "").run()
-	netlab.Eventually(t, func() error { return wiretest.Shut(later.peer, "192.0.2.2:81") })
+	lendtest.Eventually(t, func() error { return wiretest.Shut(later.peer, "192.0.2.2:81") })
 }
 
 func TestMissedSandboxHoldsItsContainers(t *testing.T) {
@@ -299,7 +300,7 @@ func TestLateNIC(t *testing.T) {
 	n.api.remove(profiles, "other")
 	n.api.put("rail", allowing("web", 81)+`routes: [{interface: net2, destination: 198.18.0.0/24, gateway: 203.0.113.1}]`)
 	n.event(failed, `"rail"`)
-	netlab.Eventually(t, func() error { return wiretest.Shut(p.peer, "192.0.2.2:80") })
+	lendtest.Eventually(t, func() error { return wiretest.Shut(p.peer, "192.0.2.2:80") })
 	p.ports("-+-")
 }
 
@@ -316,7 +317,7 @@ func TestLostStateComesBack(t *testing.T) {
 		conn.FlushRuleset()
 		return conn.Flush()
 	}))
-	netlab.Eventually(t, func() error {
+	lendtest.Eventually(t, func() error {
 		_, err := p.ns.RouteGet("198.18.0.1", "")
 		return errors.Join(err, wiretest.Shut(p.peer, "192.0.2.2:81"))
 	})
@@ -340,18 +341,18 @@ func TestTwoInstances(t *testing.T) {
 	p := n.pod("p", "web", "").run()
 	for round := 1; round <= 10; round++ {
 		n.api.put("web", spec(round))
-		netlab.Eventually(t, func() error {
+		lendtest.Eventually(t, func() error {
 			_, err := p.ns.RouteGet(fmt.Sprintf("198.18.%d.99", round), "")
 			return err
 		})
 	}
 	stopOld()
 	n.api.put("web", spec(13))
-	netlab.Eventually(t, func() error {
+	lendtest.Eventually(t, func() error {
 		_, err := p.ns.RouteGet("198.18.13.99", "")
 		return err
 	})
-	netlab.Eventually(t, func() error { return wiretest.Shut(p.peer, "192.0.2.2:80", "192.0.2.2:82") })
+	lendtest.Eventually(t, func() error { return wiretest.Shut(p.peer, "192.0.2.2:80", "192.0.2.2:82") })
 	p.ports("-+-")
 	if n.api.takeEvent(failed) == nil {
 		t.Error("the instances got in each other's way")
@@ -384,7 +385,7 @@ func TestDeadPodsNamespaceIsNotHeld(t *testing.T) {
 	ns.IP(t, "link add name net1 type veth peer name net1 netns "+peer.Path)
 	must(t, n.runtime.RunPod(nritest.Pod("p", ns.Path)))
 	must(t, ns.Delete())
-	netlab.Eventually(t, func() error {
+	lendtest.Eventually(t, func() error {
 		if peer.HasLink(t, "net1") {
 			return errors.New("the namespace lives on")
 		}

@@ -1,11 +1,13 @@
 package nri
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
@@ -81,4 +83,49 @@ func (r records) prune(alive map[string]bool) error {
 		}
 	}
 	return err
+}
+
+// load picks up where another process left off. A record that is missing or
+// damaged leaves s.applied as it is, which after a restart is unknown.
+func (p *Plugin) load(s *sandbox) error {
+	data, err := p.records.dir.Read(s.id)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		s.saved = nil
+		return nil
+	case err != nil:
+		return err
+	case bytes.Equal(data, s.saved):
+		return nil
+	}
+	s.saved = data
+	rec, applied, err := parseRecord(data)
+	if err != nil {
+		p.log.Warn("cannot read a pod's last good profiles", "pod", s.pod, "record", p.records.dir.Path(s.id), "error", err)
+		return nil
+	}
+	s.identity, s.applied = rec.Identity, applied
+	if rec.Admitted {
+		s.state.advance(admitted)
+	}
+	return nil
+}
+
+func (p *Plugin) save(s *sandbox, isAdmitted bool) error {
+	if s.applied == nil {
+		return nil
+	}
+	rec := record{Format: recordFormat, Admitted: isAdmitted, Identity: s.identity, Profiles: map[string]json.RawMessage{}}
+	for name, profile := range s.applied {
+		rec.Profiles[name] = json.RawMessage(profile.spec)
+	}
+	data, err := json.Marshal(rec)
+	if err == nil && !bytes.Equal(data, s.saved) {
+		err = p.records.dir.Write(s.id, data, 0o600)
+	}
+	if err != nil {
+		return fmt.Errorf("record the pod's profiles: %w", err)
+	}
+	s.saved = data
+	return nil
 }

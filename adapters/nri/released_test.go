@@ -5,8 +5,8 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/niclend/niclend/internal/testutil/netlab"
 	"github.com/niclend/niclend/internal/testutil/wiretest"
+	"github.com/niclend/niclend/lendtest"
 )
 
 // A node is upgraded under a running pod, whose record the first release wrote.
@@ -61,7 +61,7 @@ func TestReleasedRecords(t *testing.T) {
 			// Good versions replace all that the release set up.
 			n.api.put("extra", "podSelector: {matchLabels: {app: none}}")
 			n.api.put("web", allowing("web", 81))
-			netlab.Eventually(t, func() error { return wiretest.Shut(p.peer, "192.0.2.2:80", "192.0.2.2:82") })
+			lendtest.Eventually(t, func() error { return wiretest.Shut(p.peer, "192.0.2.2:80", "192.0.2.2:82") })
 			must(t, p.container())
 			p.ports("-+-")
 			for dst := range c.links {

@@ -5,18 +5,18 @@ import (
 	"testing"
 
 	"github.com/niclend/niclend/internal/testutil/netlab"
-	"github.com/niclend/niclend/internal/testutil/oracle"
+	"github.com/niclend/niclend/lendtest"
 )
 
-func TestMain(m *testing.M) { netlab.Main(m) }
+func TestMain(m *testing.M) { lendtest.Main(m) }
 
 func TestQuickstart(t *testing.T) {
 	// The machine has a nic0 of its own, which the program must leave alone.
-	rig := netlab.NewRig(t)
-	rig.NIC("nic0", "198.51.100.10/24", "")
-	machine := oracle.Remember(t, rig.Host.Path)
+	node := lendtest.NewNode(t)
+	node.AddNIC("nic0", "198.51.100.10/24", "")
+	machine := node.Host.Remember(t)
 
-	out, err := rig.Host.Command(netlab.Build(t, ".")).CombinedOutput()
+	out, err := netlab.At(t, node.Host.Path).Command(netlab.Build(t, ".")).CombinedOutput()
 	if err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}

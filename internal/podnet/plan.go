@@ -172,6 +172,7 @@ func (p *Plan) addAddress(a ipstate.Address) {
 
 func (p *Plan) usesIPv6() bool {
 	return slices.ContainsFunc(p.State.Addresses, func(a ipstate.Address) bool { return a.Prefix.Addr().Is6() }) ||
+		slices.ContainsFunc(p.State.Neighbors, func(n ipstate.Neighbor) bool { return n.Address.Is6() }) ||
 		slices.ContainsFunc(p.State.Routes, func(r ipstate.Route) bool { return r.Destination.Addr().Is6() || r.Paths[0].Gateway.Is6() })
 }
 

@@ -64,6 +64,20 @@ func (d Dir) Write(key string, data []byte, mode fs.FileMode) error {
 	return writeThrough(d.Path(key), d.file(key, tempSuffix), 0o700, data, mode)
 }
 
+// Sync makes a record that has been written outlast a loss of power.
+func (d Dir) Sync(key string) error {
+	for _, path := range []string{d.Path(key), string(d), filepath.Dir(string(d))} {
+		file, err := os.Open(path)
+		if err == nil {
+			err = errors.Join(file.Sync(), file.Close())
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // Remove deletes a record. One that is not there is no error.
 func (d Dir) Remove(key string) error {
 	return errors.Join(RemoveFile(d.Path(key)), RemoveFile(d.file(key, tempSuffix)))
@@ -130,8 +144,8 @@ func RemoveFile(path string) error {
 	return nil
 }
 
-// replace fills temp and renames it to path. There is no fsync, as none of these
-// files has to outlast a reboot.
+// replace fills temp and renames it to path. There is no fsync, as few of these
+// files have to outlast a reboot.
 func replace(path string, temp *os.File, data []byte, mode fs.FileMode) error {
 	_, err := temp.Write(data)
 	err = errors.Join(err, temp.Chmod(mode), temp.Close())

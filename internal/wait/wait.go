@@ -1,4 +1,4 @@
-// Package wait pauses between tries.
+// Package wait pauses between tries, and wakes goroutines that wait for a change.
 package wait
 
 import (

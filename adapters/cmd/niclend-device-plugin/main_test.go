@@ -11,21 +11,22 @@ import (
 
 	"github.com/niclend/niclend/internal/testutil/netlab"
 	"github.com/niclend/niclend/internal/testutil/sysfsfixture"
+	"github.com/niclend/niclend/lendtest"
 )
 
-func TestMain(m *testing.M) { netlab.Main(m) }
+func TestMain(m *testing.M) { lendtest.Main(m) }
 
 const amdConfig = "../../../examples/deviceplugin/pools-amd.json"
 
 func TestCheck(t *testing.T) {
-	rig, fs := netlab.NewRig(t), sysfsfixture.New(t)
+	node, fs := lendtest.NewNode(t), sysfsfixture.New(t)
 	root := fs.RootComplex("0000:40", 0)
 	for i := range 3 {
 		name := fmt.Sprint("rail", i)
-		rig.NIC(name, fmt.Sprintf("198.18.%d.2/24", i), "")
+		node.AddNIC(name, fmt.Sprintf("198.18.%d.2/24", i), "")
 		root.NIC(fmt.Sprintf("0000:4%d:00.0", i+1), sysfsfixture.Pollara).Link(name).RDMA(fmt.Sprint("ionic_", i), i)
 	}
-	rig.Switch.IP(t, "link set sw-rail1 down")
+	node.Switch.IP(t, "link set sw-rail1 down")
 	program, state := netlab.Build(t, "."), filepath.Join(t.TempDir(), "state")
 	want := []string{
 		"RESOURCE ID NAME STATE",
@@ -34,8 +35,8 @@ func TestCheck(t *testing.T) {
 		"amd.com/nic 0000:43:00.0 rail2 not offered: ",
 		"amd.com/vnic - - selects nothing on this node",
 	}
-	netlab.Eventually(t, func() error {
-		out, err := rig.Host.Command(program, "--check", "--config", amdConfig, "--sysfs", fs.Root, "--state-dir", state, "--node-ip", "198.18.2.2").CombinedOutput()
+	lendtest.Eventually(t, func() error {
+		out, err := netlab.At(t, node.Host.Path).Command(program, "--check", "--config", amdConfig, "--sysfs", fs.Root, "--state-dir", state, "--node-ip", "198.18.2.2").CombinedOutput()
 		for _, line := range want {
 			if !strings.Contains(strings.Join(strings.Fields(string(out)), " "), line) {
 				return errors.Join(fmt.Errorf("no %q in\n%s", line, out), err)
@@ -46,7 +47,7 @@ func TestCheck(t *testing.T) {
 	if _, err := os.Stat(state); err == nil {
 		t.Error("--check made the state directory")
 	}
-	out, err := rig.Host.Command(program, "--check", "--config", "../../../examples/deviceplugin/pod.yaml").CombinedOutput()
+	out, err := netlab.At(t, node.Host.Path).Command(program, "--check", "--config", "../../../examples/deviceplugin/pod.yaml").CombinedOutput()
 	if err == nil || !strings.Contains(string(out), `line 2: unknown key "apiVersion"`) {
 		t.Errorf("the wrong file: %v, %s", err, out)
 	}
@@ -60,7 +61,7 @@ func TestWaitsForKubeletAndStopsCleanly(t *testing.T) {
 	if err := daemon.Start(); err != nil {
 		t.Fatal(err)
 	}
-	netlab.Eventually(t, func() error {
+	lendtest.Eventually(t, func() error {
 		if out, err := host.Command(program, "--probe", "readyz", "--probe-socket", socket).CombinedOutput(); err == nil || !strings.Contains(string(out), "/run/kubelet.sock") {
 			return fmt.Errorf("the probe should miss kubelet: %s", out)
 		}

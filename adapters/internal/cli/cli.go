@@ -57,6 +57,8 @@ type app struct {
 	// open sets these.
 	host   nic.Options
 	lender *netnsmove.Lender
+	log    *slog.Logger
+	level  slog.LevelVar
 }
 
 // Main runs a command line, without the program's name, and returns the exit status.
@@ -136,13 +138,12 @@ func (a *app) open() error {
 	if a.stateDir, err = filepath.Abs(a.stateDir); err != nil {
 		return err
 	}
-	options := a.owners.Apply(netnsmove.Options{StateDir: a.stateDir, Host: a.host})
-	level := slog.LevelWarn // what a return had to leave out
+	a.level.Set(slog.LevelWarn) // what a return had to leave out
 	if a.verbose {
-		level = slog.LevelDebug
+		a.level.Set(slog.LevelDebug)
 	}
-	options.Logger = slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: level}))
-	a.lender, err = netnsmove.New(options)
+	a.log = slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: &a.level}))
+	a.lender, err = netnsmove.New(a.owners.Apply(netnsmove.Options{StateDir: a.stateDir, Host: a.host, Logger: a.log}))
 	return err
 }
 

@@ -9,7 +9,6 @@ import (
 	"testing"
 
 	"github.com/niclend/niclend/internal/testutil/netlab"
-	"github.com/niclend/niclend/internal/testutil/oracle"
 	"github.com/niclend/niclend/internal/testutil/sysfsfixture"
 	"github.com/niclend/niclend/netnsmove"
 )
@@ -27,8 +26,8 @@ func TestLendAndReturn(t *testing.T) {
 	const lend = "lend nic0 --netns POD --config - --mtu 1400 --address 198.51.100.7/24 --route 198.19.0.0/16,192.0.2.1"
 	n.run(lend, 0, "Lent nic0", `Interface: +net1 .* mtu 1400`)
 	n.run(lend, 0, "Lent nic0")
-	if link, err := n.pod.RouteGet("198.19.0.1", ""); link != "net1" || len(n.pod.Addrs(t, "net1")) != 2 {
-		t.Errorf("in the pod: route by %q, %v; addresses %v", link, err, n.pod.Addrs(t, "net1"))
+	if link, err := n.pod.RouteGet("198.19.0.1", ""); link != "net1" || len(n.pod.Addresses(t, "net1")) != 2 {
+		t.Errorf("in the pod: route by %q, %v; addresses %v", link, err, n.pod.Addresses(t, "net1"))
 	}
 	n.run("list", 0, `^nic0 .* lent: netns-\d+/net1$`)
 	n.run("list --lendable -o json", 0, `^\[\]$`)
@@ -66,12 +65,12 @@ func TestChildrenAndOwners(t *testing.T) {
 func TestCompletion(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
-	n.NIC("nic1", "", "")
+	n.AddNIC("nic1", "", "")
 	n.run("lend nic1 --netns POD --owner me/one", 0)
 	for line, want := range map[string]string{"lend": "nic0", "run --nic": "nic0", "return": "nic1", "return --owner": "me/one", "forget": "nic1"} {
 		words := strings.Fields(line)
 		args := append(append([]string{"__complete", words[0], "--state-dir", n.stateDir, "--sysfs", n.sysfs}, words[1:]...), "")
-		out, err := n.Host.Command(n.command("list").Path, args...).Output()
+		out, err := netlab.At(t, n.Host.Path).Command(n.command("list").Path, args...).Output()
 		if lines := strings.Split(string(out), "\n"); err != nil || len(lines) != 3 || !strings.HasPrefix(lines[0], want+"\t") {
 			t.Errorf("%s: %v\n%s", line, err, out)
 		}
@@ -172,8 +171,8 @@ func lines(t *testing.T, cmd *netlab.Cmd) *bufio.Scanner {
 func TestRun(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
-	n.NIC("nic1", "198.51.100.10/24", "")
-	n.before = oracle.Remember(t, n.Host.Path)
+	n.AddNIC("nic1", "198.51.100.10/24", "")
+	n.before = n.Host.Remember(t)
 	script := write(t, filepath.Join(t.TempDir(), "script"), "#!/bin/sh\ncat /proc/net/route\nexit 7\n")
 	n.run("run --nic nic0 --nic nic1 "+script+" --not-ours", 7, `^nic0\t000012C6\t010200C0`, `^nic1\t`)
 	n.before.Expect(t)
@@ -253,7 +252,7 @@ func TestVersion(t *testing.T) {
 func TestReturnTakesEachNamedNICOnce(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
-	n.NIC("nic1", "", "")
+	n.AddNIC("nic1", "", "")
 	n.run("lend nic0 --netns POD --name a --owner me", 0)
 	n.run("lend nic1 --netns POD --name b --owner me/two", 0)
 	if out := n.run("return nic0 nic0", 0); strings.Count(out, "Returned") != 1 {

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -14,8 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/niclend/niclend/adapters/internal/terminal"
-	"github.com/niclend/niclend/internal/namespace"
-	"github.com/niclend/niclend/internal/rdma"
+	"github.com/niclend/niclend/nic"
 )
 
 // The results of a check.
@@ -166,10 +164,10 @@ func (d *doctor) checkNICs(ctx context.Context) []finding {
 }
 
 func (d *doctor) checkRDMA(context.Context) []finding {
-	exclusive, err := rdmaIsExclusive()
+	exclusive, err := nic.RDMAExclusive(d.host)
 	hasRDMA := slices.ContainsFunc(d.nics, func(n listed) bool { return n.RDMA != nil })
 	switch {
-	case errors.Is(err, rdma.ErrUnsupported), err == nil && !hasRDMA:
+	case err == nil && !hasRDMA:
 		return found(skipped, "", "no NIC has an RDMA device")
 	case err != nil:
 		return found(warning, "Check that 'rdma system' works.", "cannot read the mode: %v", err)
@@ -178,15 +176,6 @@ func (d *doctor) checkRDMA(context.Context) []finding {
 	}
 	return found(warning, "To keep pods apart, set 'options ib_core netns_mode=0' in /etc/modprobe.d and reboot.",
 		"shared mode: loans work, but every pod sees every RDMA device")
-}
-
-func rdmaIsExclusive() (bool, error) {
-	host, err := namespace.Open("")
-	if err != nil {
-		return false, err
-	}
-	defer host.Close()
-	return rdma.Exclusive(host)
 }
 
 func (d *doctor) checkNRI(ctx context.Context) []finding {

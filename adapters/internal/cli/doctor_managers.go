@@ -2,103 +2,69 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"github.com/niclend/niclend/internal/namespace"
-	"github.com/niclend/niclend/internal/netmanager"
-	"github.com/niclend/niclend/ipstate"
+	"github.com/niclend/niclend/netnsmove"
 )
 
 // checkManagers says who has each NIC that may be lent, and what a loan will do to it.
-func (d *doctor) checkManagers(context.Context) (findings []finding) {
-	const lookAgain = "Run this as root on the node, or in a pod with hostNetwork, hostPID and SYS_PTRACE."
-	node, err := openNode()
-	if err == nil {
-		err = node.Blindness()
-	}
-	if err != nil {
-		findings = found(warning, lookAgain, "could not tell whether a network manager or DHCP client has a NIC: %v", err)
-	}
+func (d *doctor) checkManagers(ctx context.Context) (findings []finding) {
 	clients := dhcpClients()
-	var free []string
+	var free, unknown []string
+	var cause error
 	for _, n := range d.nics {
 		pooled := slices.ContainsFunc(d.pools, func(f poolFile) bool { return offers(f.Config, n) != nil })
-		if n.Name == "" || n.State == "lent" || !pooled && (len(d.pools) > 0 || n.State == "protected") {
+		if n.Name == "" || n.isAway() || !pooled && (len(d.pools) > 0 || n.State == "protected") {
 			continue
 		}
-		status, statusErr := node.Status(n.Index)
-		state, stateErr := capture(n.Name)
-		if err := errors.Join(statusErr, stateErr); err != nil {
-			findings = append(findings, found(warning, lookAgain, "could not tell who has %s: %v", n.label(), err)...)
-			continue
-		}
-		owners := slices.Concat(managerOf(n, status), dhcpClientsOf(n, clients, status, state), d.daemonsOf(n, state))
-		if findings = append(findings, owners...); len(owners) == 0 {
+		m, err := d.lender.Management(ctx, n.Device)
+		owners := slices.Concat(managerOf(n, m), dhcpClientsOf(n, clients, m), daemonsOf(n, m))
+		if findings = append(findings, owners...); err != nil {
+			unknown, cause = append(unknown, n.label()), err
+		} else if len(owners) == 0 {
 			free = append(free, n.label())
 		}
 	}
+	if len(free) > 0 {
+		findings = append(findings, found(passed, "", "nothing else manages %s: a return restores it all", strings.Join(free, ", "))...)
+	}
 	switch {
-	case err == nil && len(free) > 0:
-		return append(findings, found(passed, "", "nothing else manages %s: a return restores it all", strings.Join(free, ", "))...)
+	case cause != nil:
+		return append(findings, found(warning, "Run this as root on the node, or in a pod with hostNetwork, hostPID and SYS_PTRACE.",
+			"could not tell whether a network manager or DHCP client has %s: %v", strings.Join(unknown, ", "), cause)...)
 	case len(findings) == 0:
 		return found(skipped, "", "no NIC can be lent now")
 	}
 	return findings
 }
 
-func openNode() (netmanager.Node, error) {
-	host, err := namespace.Open("")
-	if err != nil {
-		return netmanager.Node{}, err
-	}
-	defer host.Close()
-	return netmanager.NodeOf(host)
-}
-
-func capture(link string) (*ipstate.State, error) {
-	host, err := ipstate.Open("")
-	if err != nil {
-		return nil, err
-	}
-	defer host.Close()
-	return host.Capture(link)
-}
-
-func managerOf(n listed, status netmanager.Status) []finding {
+func managerOf(n listed, m netnsmove.Management) []finding {
 	switch {
-	case status.Profile != "":
+	case m.Profile != "":
 		return found(passed, "", "%s manages %s with %s: a return hands it back, and adds what was set by hand",
-			status.Manager, n.label(), status.Profile)
-	case status.Manager != "":
+			m.Manager, n.label(), m.Profile)
+	case m.Manager != "":
 		return found(warning,
 			"Give it a profile, or add 'unmanaged-devices=interface-name:"+n.Name+"' under [keyfile] in a file in /etc/NetworkManager/conf.d.",
-			"%s manages %s without a profile: it may activate one when the NIC returns, in place of what was there", status.Manager, n.label())
+			"%s manages %s without a profile: it may activate one when the NIC returns, in place of what was there", m.Manager, n.label())
 	}
 	return nil
 }
 
-func (d *doctor) daemonsOf(n listed, state *ipstate.State) []finding {
-	state.DaemonProtocols = d.owners.Protocols()
-	var protocols []string
-	for _, item := range state.Delegated() {
-		if !slices.Contains(protocols, item.Owner) {
-			protocols = append(protocols, item.Owner)
-		}
-	}
-	if len(protocols) == 0 {
+func daemonsOf(n listed, m netnsmove.Management) []finding {
+	if len(m.Daemons) == 0 {
 		return nil
 	}
 	return found(passed, "", "a routing daemon (%s) has routes on %s: a pod gets them as they stand, and the daemon puts them back",
-		strings.Join(protocols, ", "), n.label())
+		strings.Join(m.Daemons, ", "), n.label())
 }
 
 // dhcpClientsOf also warns of a lease that no manager explains, as a client need not name its links.
-func dhcpClientsOf(n listed, clients [][]string, status netmanager.Status, state *ipstate.State) []finding {
-	if status.Profile != "" { // any client on it is the manager's, which starts it again
+func dhcpClientsOf(n listed, clients [][]string, m netnsmove.Management) []finding {
+	if m.Profile != "" { // any client on it is the manager's, which starts it again
 		return nil
 	}
 	const remedy = "Give the NIC a static address, or let NetworkManager or systemd-networkd run DHCP on it."
@@ -108,11 +74,10 @@ func dhcpClientsOf(n listed, clients [][]string, status netmanager.Status, state
 			names = append(names, name)
 		}
 	}
-	isLease := func(a ipstate.Address) bool { return a.Prefix.Addr().Is4() && a.Lifetime != nil }
 	switch {
 	case len(names) > 0:
 		return found(warning, remedy, "%s runs on %s: it ends or stops hearing replies when the NIC is lent, and never renews the lease again", strings.Join(names, " and "), n.label())
-	case slices.ContainsFunc(state.Addresses, isLease):
+	case m.Leased:
 		return found(warning, remedy, "%s has a lease from a client such as dhclient or dhcpcd, which may not renew it after a loan", n.label())
 	}
 	return nil

@@ -10,12 +10,13 @@ import (
 	"testing"
 
 	"github.com/niclend/niclend/internal/testutil/netlab"
+	"github.com/niclend/niclend/lendtest"
 )
 
 // The files under /run are stand-ins for the network managers' own, in netlab's private /run.
 func TestDoctor(t *testing.T) {
-	n := newNodeOn(t, netlab.Current(t))
-	n.NIC("nic1", "", "")
+	n := newNodeOn(t, lendtest.NewLocalNode(t))
+	n.AddNIC("nic1", "", "")
 	n.run("doctor", 0, "^warning +network managers +could not tell")
 	t.Cleanup(func() { _, _ = os.RemoveAll("/run/NetworkManager/devices"), os.RemoveAll("/run/systemd/netif/links") })
 	write(t, "/run/systemd/netif/links/1", "ADMIN_STATE=unmanaged\n")
@@ -50,7 +51,7 @@ func TestDoctor(t *testing.T) {
 	write(t, filepath.Join(dir, "amd-host-device"), "another program")
 	write(t, fmt.Sprint("/run/NetworkManager/devices/", n.Host.Link(t, "nic0").Index), "[device]\nmanaged=true\n")
 	write(t, fmt.Sprint("/run/systemd/netif/links/", n.Host.Link(t, "nic1").Index), "ADMIN_STATE=configured\nNETWORK_FILE=/rail.network\n")
-	client := n.Host.Command("sh", "-c", "echo; read line", "nic0")
+	client := netlab.At(t, n.Host.Path).Command("sh", "-c", "echo; read line", "nic0")
 	client.Args[0] = "/sbin/dhclient"
 	if _, err := client.StdinPipe(); err != nil {
 		t.Fatal(err)

@@ -84,7 +84,7 @@ func TestInstallCNI(t *testing.T) {
 
 	plugin := func(command string) {
 		t.Helper()
-		cmd := d.Host.Command(d.dir + "/host-device")
+		cmd := netlab.At(t, d.Host.Path).Command(d.dir + "/host-device")
 		cmd.Env = []string{"CNI_COMMAND=" + command, "CNI_CONTAINERID=pod", "CNI_IFNAME=net1", "CNI_PATH=" + d.dir, "CNI_NETNS=" + d.pod.Path}
 		cmd.Stdin = strings.NewReader(fmt.Sprintf(`{"cniVersion":"1.0.0","name":"n","type":"host-device","device":"nic0","niclend":{"stateDir":%q,"sysfs":%q}}`, d.stateDir, d.sysfs))
 		if out, err := cmd.CombinedOutput(); err != nil {

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/niclend/niclend/adapters/internal/terminal"
-	"github.com/niclend/niclend/internal/namespace"
+	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
 )
 
@@ -38,7 +38,7 @@ func (a *app) lendCommand() *cobra.Command {
 			if request.Device, err = nic.ParseSelector(args[0]); err != nil {
 				return err
 			}
-			if request.Netns, request.Owner.ID, err = resolveNetns(netns); err != nil {
+			if request.Netns, request.Owner.ID, err = a.resolveNetns(netns); err != nil {
 				return err
 			}
 			request.Owner.Slot = slotFor(cmp.Or(request.Config.Name, args[0]))
@@ -71,7 +71,7 @@ func (a *app) lendCommand() *cobra.Command {
 }
 
 // resolveNetns returns the namespace's path, and an owner ID that stands for it.
-func resolveNetns(text string) (path, ownerID string, err error) {
+func (a *app) resolveNetns(text string) (path, ownerID string, err error) {
 	if path = strings.TrimSpace(text); path == "" {
 		return "", "", usagef("--netns is required: a path, or a name in %s", netnsDir)
 	} else if !strings.Contains(path, "/") {
@@ -80,13 +80,12 @@ func resolveNetns(text string) (path, ownerID string, err error) {
 	if path, err = filepath.Abs(path); err != nil {
 		return "", "", err
 	}
-	ns, err := namespace.Open(path)
-	if errors.Is(err, unix.EACCES) {
-		return "", "", err
-	} else if err != nil {
+	ns, err := a.lender.OpenSandbox(path)
+	if errors.Is(err, netnsmove.ErrSandboxGone) || errors.Is(err, netnsmove.ErrHostNetwork) {
 		return "", "", usagef("--netns %q: %w", text, err)
+	} else if err != nil {
+		return "", "", err
 	}
 	defer ns.Close()
-	id, err := ns.ID()
-	return path, fmt.Sprintf("netns-%d", cmp.Or(id.Cookie, id.Inode)), err
+	return path, fmt.Sprintf("netns-%d", ns.ID()), nil
 }

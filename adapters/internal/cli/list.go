@@ -54,47 +54,39 @@ func (a *app) listCommand() *cobra.Command {
 	return cmd
 }
 
-// inventory joins the host's NICs and the records. It leaves out loopback.
-func (a *app) inventory(ctx context.Context) ([]listed, error) {
-	devices, err := nic.List(ctx, a.host)
-	if err != nil {
-		return nil, err
-	}
-	loans, err := a.lender.Loans(ctx)
-	if errors.Is(err, fs.ErrPermission) {
+// inventory lists the NICs other than loopback.
+func (a *app) inventory(ctx context.Context) (all []listed, _ error) {
+	nics, err := a.lender.NICs(ctx)
+	if nics != nil && errors.Is(err, fs.ErrPermission) {
 		a.warnf("loans are not shown: %v", err)
 	} else if err != nil {
 		return nil, err
 	}
-	var nics []listed
-	for _, d := range devices {
-		state := "free"
-		if d.LinkType == "loopback" {
-			continue
-		} else if d.Unavailable != "" {
-			state = "unavailable"
-		} else if d.Protected != "" {
-			state = "protected"
-		}
-		nics = append(nics, listed{Device: d, State: state})
-	}
-	for _, loan := range loans {
-		id := cmp.Or(loan.Device.ID, loan.ID)
-		i := slices.IndexFunc(nics, func(n listed) bool { return n.ID == id })
-		if i < 0 {
-			i, nics = len(nics), append(nics, listed{Device: nic.Device{ID: id}})
-		}
-		n := &nics[i]
-		if n.Name == "" && loan.Device.ID != "" {
-			n.Device = loan.Device
-		}
-		n.Loans, n.State = append(n.Loans, loan), string(loan.Phase)
-		if loan.Child != nil {
-			n.State = "shared"
+	for _, n := range nics {
+		if n.Device.LinkType != "loopback" {
+			all = append(all, listed{Device: n.Device, State: stateOf(n), Loans: n.Loans})
 		}
 	}
-	slices.SortStableFunc(nics, func(a, b listed) int { return cmp.Compare(a.ID, b.ID) })
-	return nics, nil
+	return all, nil
+}
+
+func stateOf(n netnsmove.NIC) string {
+	switch {
+	case len(n.Loans) > 0 && n.Loans[0].Child != nil:
+		return "shared"
+	case len(n.Loans) > 0:
+		return string(n.Loans[0].Phase)
+	case n.Device.Unavailable != "":
+		return "unavailable"
+	case n.Device.Protected != "":
+		return "protected"
+	}
+	return "free"
+}
+
+// isAway reports whether the NIC is described as it was on the host, and not as it is.
+func (n listed) isAway() bool {
+	return slices.Contains([]netnsmove.Phase{netnsmove.PhaseLending, netnsmove.PhaseLent, netnsmove.PhaseReturning}, netnsmove.Phase(n.State))
 }
 
 func (n listed) stateText() string {
@@ -110,7 +102,7 @@ func (n listed) stateText() string {
 }
 
 func (n listed) link() string {
-	if n.Name == "" || n.State == string(netnsmove.PhaseLent) {
+	if n.Name == "" || n.isAway() {
 		return ""
 	}
 	return linkState(n.Up, n.Carrier)

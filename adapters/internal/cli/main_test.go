@@ -9,29 +9,29 @@ import (
 	"testing"
 
 	"github.com/niclend/niclend/internal/testutil/netlab"
-	"github.com/niclend/niclend/internal/testutil/oracle"
+	"github.com/niclend/niclend/lendtest"
 )
 
-func TestMain(m *testing.M) { netlab.Main(m) }
+func TestMain(m *testing.M) { lendtest.Main(m) }
 
 // node is a host with nic0 at 192.0.2.10/24, and a pod.
 type node struct {
-	*netlab.Rig
+	*lendtest.Node
 	t               *testing.T
-	pod             *netlab.NS
-	before          *oracle.Memory
+	pod             *lendtest.Netns
+	before          *lendtest.Snapshot
 	stateDir, sysfs string
 	stdin           string
 }
 
-func newNode(t *testing.T) *node { return newNodeOn(t, netlab.NewNS(t)) }
+func newNode(t *testing.T) *node { return newNodeOn(t, lendtest.NewNode(t)) }
 
-func newNodeOn(t *testing.T, host *netlab.NS) *node {
-	n := &node{Rig: netlab.NewRigOn(t, host), t: t, stateDir: filepath.Join(t.TempDir(), "state"), sysfs: t.TempDir()}
-	n.NIC("nic0", "192.0.2.10/24", "192.0.2.1/24")
+func newNodeOn(t *testing.T, kit *lendtest.Node) *node {
+	n := &node{Node: kit, t: t, stateDir: filepath.Join(t.TempDir(), "state"), sysfs: t.TempDir()}
+	n.AddNIC("nic0", "192.0.2.10/24", "192.0.2.1/24")
 	n.Host.IP(t, "route add 198.18.0.0/16 via 192.0.2.1")
-	n.pod = n.Pod()
-	n.before = oracle.Remember(t, n.Host.Path)
+	n.pod = n.NewPod()
+	n.before = n.Host.Remember(t)
 	return n
 }
 
@@ -40,7 +40,7 @@ func (n *node) command(line string, more ...string) *netlab.Cmd {
 	args := strings.Fields(strings.ReplaceAll(line, "POD", n.pod.Path))
 	global := []string{"--state-dir", n.stateDir, "--sysfs", n.sysfs}
 	args = append(append(append(args[:1:1], global...), args[1:]...), more...)
-	cmd := n.Host.Command(netlab.Build(n.t, "github.com/niclend/niclend/adapters/cmd/niclend"), args...)
+	cmd := netlab.At(n.t, n.Host.Path).Command(netlab.Build(n.t, "github.com/niclend/niclend/adapters/cmd/niclend"), args...)
 	cmd.Stdin = strings.NewReader(n.stdin)
 	return cmd
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
-	"github.com/niclend/niclend/adapters/internal/reconcile"
 	"github.com/niclend/niclend/adapters/internal/terminal"
 	"github.com/niclend/niclend/netnsmove"
 )
@@ -41,16 +40,21 @@ It must see the host's namespace paths and processes.`,
 			if err := a.lender.Ready(ctx); err != nil {
 				return err
 			}
-			loop := reconcile.Loop{Lender: a.lender, Interval: interval, Logger: slog.New(slog.NewTextHandler(a.stderr, nil))}
+			loop := netnsmove.Reconciler{Lender: a.lender, Interval: interval}
 			if a.output == "json" {
-				loop.Repaired = func(loan netnsmove.Loan) { _ = terminal.JSON(a.stdout, loan, "") }
+				loop.AfterRound = func(ended []netnsmove.Loan, _ error) {
+					for _, loan := range ended {
+						_ = terminal.JSON(a.stdout, loan, "")
+					}
+				}
 			}
-			loop.Logger.Info("watching", "stateDir", a.stateDir, "interval", interval)
+			a.level.Set(min(a.level.Level(), slog.LevelInfo))
+			a.log.Info("watching", "stateDir", a.stateDir, "interval", interval)
 			loop.Run(ctx)
 			return nil
 		},
 	}
 	cmd.Flags().BoolVar(&watch, "watch", false, "keep recovering until SIGINT or SIGTERM")
-	cmd.Flags().DurationVar(&interval, "interval", reconcile.DefaultInterval, "pause between rounds of --watch")
+	cmd.Flags().DurationVar(&interval, "interval", netnsmove.DefaultReconcileInterval, "pause between rounds of --watch")
 	return cmd
 }

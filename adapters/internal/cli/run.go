@@ -17,8 +17,6 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
-	"github.com/niclend/niclend/internal/namespace"
-	"github.com/niclend/niclend/internal/rtnl"
 	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
 )
@@ -84,14 +82,11 @@ func (a *app) runWith(ctx context.Context, requests []netnsmove.Request, child *
 	lendCtx, stop := signal.NotifyContext(ctx, caught...)
 	defer stop()
 
-	ns, err := namespace.New()
+	ns, err := netnsmove.NewSandbox()
 	if err != nil {
 		return err
 	}
 	defer ns.Close()
-	if err := setLoopbackUp(ns); err != nil {
-		return err
-	}
 	owners := make([]netnsmove.Owner, len(requests))
 	for i := range requests {
 		requests[i].Netns, owners[i] = ns.Path(), requests[i].Owner
@@ -117,19 +112,9 @@ func (a *app) runWith(ctx context.Context, requests []netnsmove.Request, child *
 	return err
 }
 
-func setLoopbackUp(ns *namespace.Handle) error {
-	conn, err := rtnl.Dial(ns, unix.NETLINK_ROUTE)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	const loopbackIndex = 1
-	return conn.SetFlags(loopbackIndex, unix.IFF_UP, unix.IFF_UP)
-}
-
 // start gives the command a /sys that shows the namespace's links, where the
 // kernel allows it, as ip-netns(8) does.
-func start(ns *namespace.Handle, child *exec.Cmd) error {
+func start(ns *netnsmove.Sandbox, child *exec.Cmd) error {
 	return ns.Do(func() error {
 		// The thread cannot leave the new mount namespace; left locked, it dies with its goroutine.
 		runtime.LockOSThread()

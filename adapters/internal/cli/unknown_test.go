@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/niclend/niclend/internal/testutil/netlab"
+	"github.com/niclend/niclend/lendtest"
 )
 
 // obstruct puts a symbolic link to itself at path, which no call can open.
@@ -29,7 +29,7 @@ func TestUnreadablePluginIsNotAMissingOne(t *testing.T) {
 
 // It is not parallel, since all tests share /run.
 func TestUnreadableManagerFileIsNoAllClear(t *testing.T) {
-	n := newNodeOn(t, netlab.Current(t))
+	n := newNodeOn(t, lendtest.NewLocalNode(t))
 	t.Cleanup(func() { _ = os.RemoveAll("/run/NetworkManager") })
 	obstruct(t, fmt.Sprint("/run/NetworkManager/devices/", n.Host.Link(t, "nic0").Index))
 	n.run("doctor", 0, "^warning +network managers .*symbolic links")

@@ -10,6 +10,7 @@ import (
 
 	"github.com/niclend/niclend/internal/jsonconf"
 	"github.com/niclend/niclend/internal/statedir"
+	"github.com/niclend/niclend/nic"
 )
 
 // DevicePluginDir is where Multus looks for a device plugin's files.
@@ -23,6 +24,18 @@ type PCI struct {
 	// These two come from other device plugins, and are only passed on.
 	VhostNet    string `json:"vhost-net,omitempty"`
 	Representor string `json:"representor-device,omitempty"`
+}
+
+// With returns the description with all that is known of a NIC on the PCI bus.
+func (p PCI) With(d nic.Device) PCI {
+	p.Address = d.PCI.Address
+	if d.VF != nil {
+		p.PFAddress = d.VF.PF
+	}
+	if d.RDMA != nil {
+		p.RDMADevice = d.RDMA.Name
+	}
+	return p
 }
 
 type file struct {

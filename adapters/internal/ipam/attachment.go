@@ -16,6 +16,10 @@ import (
 type Attachment struct {
 	Plugin
 	Owner netnsmove.Owner
+	// PreferRoutes lets the plugin's routes win over the pod's.
+	PreferRoutes bool
+	// GlobalScope gives a direct IPv4 route the scope that CNI's own plugins give it.
+	GlobalScope bool
 }
 
 // Bare returns a Config for the loan itself. It lacks the routes, which may need the addresses.
@@ -25,10 +29,10 @@ func Bare(config netnsmove.Config) netnsmove.Config {
 }
 
 // Assign asks the plugin for addresses, and adds them to a loan that was made with
-// Bare(config). With preferRoutes the plugin's routes win over the pod's.
+// Bare(config).
 //
 // After an error the plugin may hold addresses for the attachment, which Return releases.
-func (a Attachment) Assign(ctx context.Context, lender *netnsmove.Lender, config netnsmove.Config, preferRoutes bool) (netnsmove.Loan, *types100.Result, error) {
+func (a Attachment) Assign(ctx context.Context, lender *netnsmove.Lender, config netnsmove.Config) (netnsmove.Loan, *types100.Result, error) {
 	out, err := a.Run(ctx, "ADD")
 	if err != nil {
 		return netnsmove.Loan{}, nil, err
@@ -41,7 +45,7 @@ func (a Attachment) Assign(ctx context.Context, lender *netnsmove.Lender, config
 	if err != nil {
 		return netnsmove.Loan{}, nil, &Error{Code: types.ErrDecodingFailure, Err: fmt.Errorf("result of IPAM plugin %s: %w", a.Type, err)}
 	}
-	loan, err := lender.SetAddressing(ctx, a.Owner, addressing(result, config.Routes, preferRoutes))
+	loan, err := lender.SetAddressing(ctx, a.Owner, a.addressing(result, config.Routes))
 	return loan, result, err
 }
 
@@ -64,6 +68,14 @@ func Return(ctx context.Context, lender *netnsmove.Lender, attachments []Attachm
 		unreleased[i] = a.releaseEarly(ctx, lender)
 	}
 	if err := giveBack(); err != nil {
+		for i, a := range attachments {
+			if unreleased[i] == nil { // the pod keeps its NIC, and must not keep a way to use them
+				_, failure := lender.SetAddressing(ctx, a.Owner, netnsmove.Addressing{})
+				if !errors.Is(failure, netnsmove.ErrNoLoan) {
+					err = errors.Join(err, failure)
+				}
+			}
+		}
 		return unreleased, err
 	}
 	for i, a := range attachments {

@@ -54,27 +54,27 @@ func Destination(r *types.Route) string {
 }
 
 // addressing returns a result's addresses, and its routes after those of the configuration.
-func addressing(result *types100.Result, configured []netnsmove.Route, preferred bool) netnsmove.Addressing {
-	a := netnsmove.Addressing{Routes: slices.Clone(configured)}
+func (a Attachment) addressing(result *types100.Result, configured []netnsmove.Route) netnsmove.Addressing {
+	all := netnsmove.Addressing{Routes: slices.Clone(configured)}
 	for _, ip := range result.IPs {
-		a.Addresses = append(a.Addresses, ip.Address.String())
+		all.Addresses = append(all.Addresses, ip.Address.String())
 	}
 	for _, r := range result.Routes {
-		route := netnsmove.Route{Destination: Destination(r), Metric: r.Priority, MTU: r.MTU, AdvMSS: r.AdvMSS, Preferred: preferred}
+		route := netnsmove.Route{Destination: Destination(r), Metric: r.Priority, MTU: r.MTU, AdvMSS: r.AdvMSS, Preferred: a.PreferRoutes}
 		if r.Table != nil {
 			route.Table = *r.Table
 		}
 		if gateway := gatewayFor(r, result.IPs); gateway != nil && !gateway.IsUnspecified() {
 			route.Gateway = gateway.String()
 		}
-		a.Routes = append(a.Routes, route)
+		all.Routes = append(all.Routes, route)
 	}
 	for i, r := range result.Routes {
-		if route := &a.Routes[len(configured)+i]; route.Gateway == "" && r.Dst.IP.To4() != nil {
-			route.Scope = scopeOf(r, result.IPs, a.Routes)
+		if route := &all.Routes[len(configured)+i]; a.GlobalScope && route.Gateway == "" && r.Dst.IP.To4() != nil {
+			route.Scope = scopeOf(r, result.IPs, all.Routes)
 		}
 	}
-	return a
+	return all
 }
 
 // gatewayFor follows the convention that a route with no gateway uses that of

@@ -5,11 +5,15 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 )
+
+// Timeout bounds a call to the API server that has no deadline of its own.
+const Timeout = 10 * time.Second
 
 // Config reads a kubeconfig file or, if the path is empty, uses the pod's
 // service account and the address in KUBERNETES_SERVICE_HOST and

@@ -72,10 +72,11 @@ func (m *Metrics) Failed(operation string, err error) {
 	}
 }
 
-// Repaired counts n loans that reconciling ended.
-func (m *Metrics) Repaired(n int) {
+// Reconciled counts the results of a round of reconciling.
+func (m *Metrics) Reconciled(ended []netnsmove.Loan, err error) {
 	if m != nil {
-		m.repairs.Add(float64(n))
+		m.repairs.Add(float64(len(ended)))
+		m.Failed("reconcile", err)
 	}
 }
 

@@ -10,11 +10,12 @@ import (
 
 	"github.com/niclend/niclend/adapters/internal/metrics"
 	"github.com/niclend/niclend/internal/testutil/netlab"
+	"github.com/niclend/niclend/lendtest"
 	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
 )
 
-func TestMain(m *testing.M) { netlab.Main(m) }
+func TestMain(m *testing.M) { lendtest.Main(m) }
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -23,15 +24,15 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func setUp(t *testing.T) (*netlab.Rig, *netnsmove.Lender, *prometheus.Registry, *metrics.Metrics) {
-	rig := netlab.NewRig(t)
-	rig.NIC("rail0", "192.0.2.2/24", "192.0.2.1/24")
-	lender, err := netnsmove.New(netnsmove.Options{StateDir: t.TempDir(), Host: nic.Options{Netns: rig.Host.Path}, ReturnWait: -1})
+func setUp(t *testing.T) (*lendtest.Node, *netnsmove.Lender, *prometheus.Registry, *metrics.Metrics) {
+	node := lendtest.NewNode(t)
+	node.AddNIC("rail0", "192.0.2.2/24", "192.0.2.1/24")
+	lender, err := netnsmove.New(netnsmove.Options{StateDir: t.TempDir(), Host: nic.Options{Netns: node.Host.Path}, ReturnWait: -1})
 	must(t, err)
 	registry := prometheus.NewPedanticRegistry()
 	m, err := metrics.New(registry, lender)
 	must(t, err)
-	return rig, lender, registry, m
+	return node, lender, registry, m
 }
 
 // scrape maps a metric's name and label values to its value, or a histogram's count.
@@ -54,7 +55,7 @@ func scrape(t *testing.T, registry *prometheus.Registry) map[string]float64 {
 
 func expect(t *testing.T, registry *prometheus.Registry, want map[string]float64) {
 	t.Helper()
-	netlab.Eventually(t, func() error {
+	lendtest.Eventually(t, func() error {
 		got := scrape(t, registry)
 		for key, value := range want {
 			if have, ok := got[key]; !ok || have != value {
@@ -66,9 +67,9 @@ func expect(t *testing.T, registry *prometheus.Registry, want map[string]float64
 }
 
 func TestLentNIC(t *testing.T) {
-	rig, lender, registry, _ := setUp(t)
+	node, lender, registry, _ := setUp(t)
 	expect(t, registry, map[string]float64{"niclend_loans lent": 0, "niclend_records_readable": 1})
-	pod, owner := rig.Pod(), netnsmove.Owner{ID: "sandbox"}
+	pod, owner := node.NewPod(), netnsmove.Owner{ID: "sandbox"}
 	_, err := lender.Lend(t.Context(), netnsmove.Request{
 		Device: nic.Selector{Name: "rail0"}, Netns: pod.Path, Owner: owner, Config: netnsmove.Config{Name: "net1"},
 		Labels: netnsmove.Labels{PodNamespace: "team", PodName: "trainer"},
@@ -78,17 +79,17 @@ func TestLentNIC(t *testing.T) {
 	expect(t, registry, map[string]float64{"niclend_loans lent": 1, "niclend_nic_up" + link: 1, "niclend_nic_carrier" + link: 1})
 
 	before := scrape(t, registry)
-	must(t, netlab.Reach(pod, "192.0.2.2", rig.Switch, "192.0.2.1"))
+	must(t, netlab.Reach(netlab.At(t, pod.Path), "192.0.2.2", netlab.At(t, node.Switch.Path), "192.0.2.1"))
 	after := scrape(t, registry)
 	for _, name := range []string{"receive_bytes", "transmit_bytes", "receive_packets", "transmit_packets"} {
 		if key := "niclend_nic_" + name + "_total" + link; after[key] <= before[key] {
 			t.Errorf("%s went from %v to %v", key, before[key], after[key])
 		}
 	}
-	rig.Switch.IP(t, "link set sw-rail0 down")
+	node.Switch.IP(t, "link set sw-rail0 down")
 	expect(t, registry, map[string]float64{"niclend_nic_up" + link: 1, "niclend_nic_carrier" + link: 0})
 
-	rig.Switch.IP(t, "link set sw-rail0 up")
+	node.Switch.IP(t, "link set sw-rail0 up")
 	must(t, lender.Return(t.Context(), owner))
 	expect(t, registry, map[string]float64{"niclend_loans lent": 0})
 	if _, ok := scrape(t, registry)["niclend_nic_carrier"+link]; ok {
@@ -97,12 +98,12 @@ func TestLentNIC(t *testing.T) {
 }
 
 func TestUnfinishedReturn(t *testing.T) {
-	rig, lender, registry, m := setUp(t)
-	rig.Host.IP(t, "nexthop add id 7 via 192.0.2.1 dev rail0") // needs carrier to come back
+	node, lender, registry, m := setUp(t)
+	node.Host.IP(t, "nexthop add id 7 via 192.0.2.1 dev rail0") // needs carrier to come back
 	owner := netnsmove.Owner{ID: "sandbox"}
-	_, err := lender.Lend(t.Context(), netnsmove.Request{Device: nic.Selector{Name: "rail0"}, Netns: rig.Pod().Path, Owner: owner})
+	_, err := lender.Lend(t.Context(), netnsmove.Request{Device: nic.Selector{Name: "rail0"}, Netns: node.NewPod().Path, Owner: owner})
 	must(t, err)
-	rig.Switch.IP(t, "link set sw-rail0 down")
+	node.Switch.IP(t, "link set sw-rail0 down")
 	start := time.Now()
 	m.Observe("return", start, lender.Return(t.Context(), owner))
 	expect(t, registry, map[string]float64{"niclend_loans returning": 1, "niclend_operation_failures_total unfinished return": 1})
@@ -122,7 +123,7 @@ func TestOperations(t *testing.T) {
 		m.Observe("lend", time.Now(), fmt.Errorf("wrapped: %w", &netnsmove.BusyError{}))
 		m.Failed("reconcile", errors.New("odd"))
 		m.Failed("reconcile", nil)
-		m.Repaired(2)
+		m.Reconciled(make([]netnsmove.Loan, 2), nil)
 	}
 	expect(t, registry, map[string]float64{
 		"niclend_operation_duration_seconds lend": 4, "niclend_operation_failures_total busy lend": 2,

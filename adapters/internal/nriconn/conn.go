@@ -11,6 +11,7 @@ import (
 
 	"github.com/containerd/nri/pkg/api"
 
+	"github.com/niclend/niclend/adapters/internal/kube"
 	"github.com/niclend/niclend/internal/wait"
 )
 
@@ -121,4 +122,9 @@ func Netns(pod *api.PodSandbox) string {
 		}
 	}
 	return ""
+}
+
+// Pod names the pod of a sandbox.
+func Pod(sandbox *api.PodSandbox) kube.Pod {
+	return kube.Pod{Namespace: sandbox.GetNamespace(), Name: sandbox.GetName(), UID: sandbox.GetUid()}
 }

@@ -9,9 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/niclend/niclend/internal/rtnl"
 	"github.com/niclend/niclend/ipstate"
 	"github.com/niclend/niclend/netnsmove"
 )
@@ -29,26 +26,9 @@ func (o *Options) Register(set *flag.FlagSet) {
 }
 
 // SetProtocols takes names and numbers with commas between them, or "none". An empty text means the default.
-func (o *Options) SetProtocols(text string) error {
-	text = strings.ToLower(strings.TrimSpace(text))
-	if text == "" {
-		o.protocols = nil
-		return nil
-	}
-	o.protocols = []int{}
-	if text == "none" {
-		return nil
-	}
-	for word := range strings.SplitSeq(text, ",") {
-		protocol, err := rtnl.ParseProtocol(strings.TrimSpace(word))
-		if err != nil {
-			return err
-		} else if protocol < unix.RTPROT_STATIC {
-			return fmt.Errorf("%s is the kernel's or the administrator's protocol, not a daemon's", rtnl.ProtocolName(protocol))
-		}
-		o.protocols = append(o.protocols, int(protocol))
-	}
-	return nil
+func (o *Options) SetProtocols(text string) (err error) {
+	o.protocols, err = ipstate.ParseDaemonProtocols(text)
+	return err
 }
 
 // SetWait takes a duration such as "10s". With "0" a loan does not wait, and an empty text means the default.
@@ -64,14 +44,6 @@ func (o *Options) SetWait(text string) error {
 	}
 	o.wait = cmp.Or(wait, -1)
 	return nil
-}
-
-// Protocols returns the routing daemons' protocols that are in force.
-func (o *Options) Protocols() []int {
-	if o.protocols == nil {
-		return ipstate.DefaultDaemonProtocols()
-	}
-	return o.protocols
 }
 
 // Apply returns the core's options with these.

@@ -5,6 +5,7 @@ package pool
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"regexp"
 	"strings"
 
@@ -57,6 +58,18 @@ type Children struct {
 // Physical returns the config of one pool, with an empty name, of all hardware NICs.
 func Physical() *Config {
 	return &Config{Pools: []*Pool{{selectors: []selector{{}}}}}
+}
+
+// Load is Parse for a daemon, which logs the warnings.
+func Load(data []byte, log *slog.Logger) (*Config, error) {
+	config, err := Parse(data)
+	if err != nil {
+		return nil, fmt.Errorf("pool config: %w", err)
+	}
+	for _, warning := range config.Warnings {
+		log.Warn("pool config: " + warning)
+	}
+	return config, nil
 }
 
 // Parse reads a config in JSON or YAML. An error names the line and the key.

@@ -10,11 +10,11 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/niclend/niclend/adapters/internal/pool"
-	"github.com/niclend/niclend/internal/testutil/netlab"
+	"github.com/niclend/niclend/lendtest"
 	"github.com/niclend/niclend/nic"
 )
 
-func TestMain(m *testing.M) { netlab.Main(m) }
+func TestMain(m *testing.M) { lendtest.Main(m) }
 
 func devices() []nic.Device {
 	hardware := func(name, address, vendor, device, driver string) nic.Device {

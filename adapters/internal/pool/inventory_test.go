@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/netip"
 	"os"
 	"slices"
@@ -13,25 +14,29 @@ import (
 	"time"
 
 	"github.com/niclend/niclend/adapters/internal/pool"
-	"github.com/niclend/niclend/internal/testutil/netlab"
 	"github.com/niclend/niclend/internal/testutil/sysfsfixture"
+	"github.com/niclend/niclend/lendtest"
 	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
 )
 
 // newNode has a virtual NIC, rail0, and one that a fake sysfs shows as PCI, rail1.
-func newNode(t *testing.T, config string) (*netlab.Rig, pool.Inventory) {
+func newNode(t *testing.T, config string, change ...func(*netnsmove.Options)) (*lendtest.Node, pool.Inventory) {
 	t.Helper()
-	rig, fs := netlab.NewRig(t), sysfsfixture.New(t)
-	rig.NIC("rail0", "192.0.2.2/24", "192.0.2.1/24")
-	rig.NIC("rail1", "198.51.100.2/24", "198.51.100.1/24")
+	node, fs := lendtest.NewNode(t), sysfsfixture.New(t)
+	node.AddNIC("rail0", "192.0.2.2/24", "192.0.2.1/24")
+	node.AddNIC("rail1", "198.51.100.2/24", "198.51.100.1/24")
 	fs.RootComplex("0000:40", 0).NIC("0000:41:00.0", sysfsfixture.Pollara).Link("rail1")
-	host := nic.Options{Netns: rig.Host.Path, SysfsRoot: fs.Root}
-	lender, err := netnsmove.New(netnsmove.Options{StateDir: t.TempDir(), Host: host})
+	opts := node.Options()
+	opts.Host.SysfsRoot = fs.Root
+	for _, change := range change {
+		change(&opts)
+	}
+	lender, err := netnsmove.New(opts)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return rig, pool.Inventory{Config: parse(t, onePool(config)), Lender: lender, Host: host, Grace: -1, Interval: 5 * time.Millisecond}
+	return node, pool.Inventory{Config: parse(t, onePool(config)), Lender: lender, Logger: slog.New(slog.DiscardHandler), Grace: -1, Interval: 5 * time.Millisecond}
 }
 
 func summary(entries []pool.Entry) string {
@@ -69,7 +74,7 @@ func follow(t *testing.T, inv pool.Inventory) *reports {
 // wait returns the distinct reports so far, once the latest is want.
 func (r *reports) wait(t *testing.T, want string) (all []string) {
 	t.Helper()
-	netlab.Eventually(t, func() error {
+	lendtest.Eventually(t, func() error {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		if all = slices.Compact(slices.Clone(r.all)); len(all) == 0 || all[len(all)-1] != want {
@@ -80,7 +85,7 @@ func (r *reports) wait(t *testing.T, want string) (all []string) {
 	return all
 }
 
-func lend(t *testing.T, inv pool.Inventory, pod *netlab.NS, name string) (giveBack func()) {
+func lend(t *testing.T, inv pool.Inventory, pod *lendtest.Netns, name string) (giveBack func()) {
 	t.Helper()
 	owner := netnsmove.Owner{ID: "pod", Slot: name}
 	_, err := inv.Lender.Lend(t.Context(), netnsmove.Request{
@@ -97,9 +102,9 @@ func lend(t *testing.T, inv pool.Inventory, pod *netlab.NS, name string) (giveBa
 }
 
 func TestLoansCauseNoFlicker(t *testing.T) {
-	rig, inv := newNode(t, "selectors: {names: 'rail*'}")
+	node, inv := newNode(t, "selectors: {names: 'rail*'}")
 	inv.Grace = time.Hour
-	pod, seen := rig.Pod(), follow(t, inv)
+	pod, seen := node.NewPod(), follow(t, inv)
 	seen.wait(t, bothRails)
 	for range 10 {
 		first, second := lend(t, inv, pod, "rail0"), lend(t, inv, pod, "rail1")
@@ -107,17 +112,17 @@ func TestLoansCauseNoFlicker(t *testing.T) {
 		second()
 	}
 	// A real change shows that all that came before it has been reported.
-	rig.Host.IP(t, "addr add 192.0.2.3/24 dev rail0")
+	node.Host.IP(t, "addr add 192.0.2.3/24 dev rail0")
 	if all := seen.wait(t, "rail1 [198.51.100.2/24]; rail0 [192.0.2.2/24 192.0.2.3/24]"); len(all) != 2 {
 		t.Errorf("the list changed during loans: %q", all)
 	}
 }
 
 func TestHealthOfLentNICsAfterARestart(t *testing.T) {
-	rig, inv := newNode(t, "selectors: {names: 'rail*'}")
+	node, inv := newNode(t, "selectors: {names: 'rail*'}")
 	stray := make(chan struct{}, 1)
 	inv.Stray = stray
-	pod := rig.Pod()
+	pod := node.NewPod()
 	lend(t, inv, pod, "rail0")
 	lend(t, inv, pod, "rail1")
 	pod.WaitUp(t, "in-rail0")
@@ -126,9 +131,9 @@ func TestHealthOfLentNICsAfterARestart(t *testing.T) {
 	if all := seen.wait(t, bothRails); len(all) != 1 {
 		t.Errorf("the first report lacked something: %q", all)
 	}
-	rig.Switch.IP(t, "link set sw-rail0 down")
+	node.Switch.IP(t, "link set sw-rail0 down")
 	seen.wait(t, bothRails+" it has no carrier")
-	rig.Switch.IP(t, "link set sw-rail0 up")
+	node.Switch.IP(t, "link set sw-rail0 up")
 	seen.wait(t, bothRails)
 	pod.IP(t, "link del in-rail0")
 	seen.wait(t, bothRails+" its link is no longer in its pod")
@@ -138,14 +143,14 @@ func TestHealthOfLentNICsAfterARestart(t *testing.T) {
 }
 
 func TestHostEventsNeedNoPolling(t *testing.T) {
-	rig, inv := newNode(t, "selectors: {names: 'rail*'}")
+	node, inv := newNode(t, "selectors: {names: 'rail*'}")
 	inv.Grace, inv.Interval = 50*time.Millisecond, time.Hour
 	seen := follow(t, inv)
 	seen.wait(t, bothRails)
-	rig.Switch.IP(t, "link set sw-rail0 down")
+	node.Switch.IP(t, "link set sw-rail0 down")
 	seen.wait(t, bothRails+" it has no carrier")
-	rig.Host.IP(t, "link del rail0")
-	netlab.Eventually(t, func() error {
+	node.Host.IP(t, "link del rail0")
+	lendtest.Eventually(t, func() error {
 		seen.mu.Lock()
 		defer seen.mu.Unlock()
 		if last := seen.all[len(seen.all)-1]; !strings.HasSuffix(last, "it is gone") {
@@ -156,8 +161,8 @@ func TestHostEventsNeedNoPolling(t *testing.T) {
 }
 
 func TestNICThatAnotherPluginLentIsHealthy(t *testing.T) {
-	rig, inv := newNode(t, "selectors: {vendors: 1dd8}")
-	rig.Host.IP(t, "link set rail1 netns "+rig.Pod().Path)
+	node, inv := newNode(t, "selectors: {vendors: 1dd8}")
+	node.Host.IP(t, "link set rail1 netns "+node.NewPod().Path)
 	offered, _, err := inv.Look(t.Context())
 	if err != nil || len(offered) != 1 || offered[0].Device.ID != "0000:41:00.0" || offered[0].Fault != "" {
 		t.Errorf("offered %+v, %v", offered, err)
@@ -170,8 +175,9 @@ func TestWhatTheNodeNeedsIsWithheld(t *testing.T) {
 		"allowProtected: true":                "rail1 mgmt0 rail0 / lo",
 		"children: {count: 2, kind: macvlan}": "rail1 lo mgmt0 rail0 / ",
 	} {
-		_, inv := newNode(t, "selectors: {names: [lo, mgmt0, 'rail*']}\n  "+extra)
-		inv.Host.ProtectedAddresses = []netip.Addr{netip.MustParseAddr("192.0.2.2")}
+		_, inv := newNode(t, "selectors: {names: [lo, mgmt0, 'rail*']}\n  "+extra, func(o *netnsmove.Options) {
+			o.Host.ProtectedAddresses = []netip.Addr{netip.MustParseAddr("192.0.2.2")}
+		})
 		offered, withheld, err := inv.Look(t.Context())
 		names := func(entries []pool.Entry) string {
 			var names []string
@@ -187,27 +193,18 @@ func TestWhatTheNodeNeedsIsWithheld(t *testing.T) {
 }
 
 func TestCardWithAllPortsLentIsNotOneMoreNIC(t *testing.T) {
-	rig, inv := newNode(t, "selectors: {vendors: 15b3}")
 	fs := sysfsfixture.New(t)
 	fs.RootComplex("0000:40", 0).NIC("0000:41:00.0", sysfsfixture.ConnectX3).Link("rail0").Link("rail1")
-	inv.Host.SysfsRoot = fs.Root
-	var err error
-	if inv.Lender, err = netnsmove.New(netnsmove.Options{StateDir: t.TempDir(), Host: inv.Host}); err != nil {
-		t.Fatal(err)
-	}
-	pod := rig.Pod()
+	node, inv := newNode(t, "selectors: {vendors: 15b3}", func(o *netnsmove.Options) { o.Host.SysfsRoot = fs.Root })
+	pod := node.NewPod()
 	lend(t, inv, pod, "rail0")
 	lend(t, inv, pod, "rail1")
 	follow(t, inv).wait(t, "rail0 [192.0.2.2/24]; rail1 [198.51.100.2/24]")
 }
 
 func TestDamagedRecordAffectsOneNIC(t *testing.T) {
-	_, inv := newNode(t, "selectors: {names: 'rail*'}")
-	dir := t.TempDir()
-	var err error
-	if inv.Lender, err = netnsmove.New(netnsmove.Options{StateDir: dir, Host: inv.Host}); err != nil {
-		t.Fatal(err)
-	}
+	node, inv := newNode(t, "selectors: {names: 'rail*'}")
+	dir := node.StateDir
 	record := dir + "/loans/rail0.json"
 	if err := errors.Join(os.Mkdir(dir+"/loans", 0o700), os.WriteFile(record, []byte("{"), 0o600)); err != nil {
 		t.Fatal(err)

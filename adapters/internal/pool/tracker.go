@@ -8,12 +8,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
 )
 
 const (
-	noCarrier = "it has no carrier"
-	gone      = "it is gone"
+	gone = "it is gone"
 	// forgetAfter is how long a NIC that is gone stays listed as unhealthy.
 	forgetAfter = 15 * time.Minute
 )
@@ -22,24 +22,17 @@ const (
 type sighting struct {
 	device nic.Device
 	fault  string
-	// recorded: device comes from a loan's record.
+	// recorded says that device is remembered, by a loan or by the tracker.
 	recorded bool
-	// moving: the NIC is on its way, and its health cannot be told.
-	moving bool
-	// elsewhere: its link is in another namespace with no record of ours, as when
-	// another CNI plugin has lent it.
-	elsewhere bool
 }
 
-func onHost(d nic.Device) sighting {
-	s := sighting{device: d}
-	switch {
-	case d.Away():
-		s.elsewhere = true
-	case d.Kind != nic.KindVirtual && d.Unavailable != "":
-		s.fault = d.Unavailable
-	case d.Up && !d.Carrier:
-		s.fault = noCarrier
+func sight(n netnsmove.NIC) sighting {
+	s := sighting{device: n.Device, fault: n.Fault.Cause}
+	s.recorded = slices.ContainsFunc(n.Loans, func(l netnsmove.Loan) bool {
+		return l.Child == nil && l.Phase != netnsmove.PhaseReserved && l.Phase != netnsmove.PhaseDamaged
+	})
+	if d := n.Device; d.Kind != nic.KindVirtual && !d.Away() {
+		s.fault = cmp.Or(s.fault, d.Unavailable)
 	}
 	return s
 }
@@ -61,7 +54,11 @@ type tracked struct {
 }
 
 // update returns the entries, and how soon time alone changes them; zero is never.
-func (t *tracker) update(seen map[string]sighting, now time.Time) (entries []Entry, wait time.Duration) {
+func (t *tracker) update(nics []netnsmove.NIC, now time.Time) (entries []Entry, wait time.Duration) {
+	seen := map[string]sighting{}
+	for _, n := range nics {
+		seen[n.Device.ID] = sight(n)
+	}
 	for id, old := range t.known {
 		if _, ok := seen[id]; !ok {
 			seen[id] = sighting{device: old.Device, recorded: true, fault: gone}
@@ -89,13 +86,10 @@ func (t *tracker) update(seen map[string]sighting, now time.Time) (entries []Ent
 			t.withheld = append(t.withheld, n.Entry)
 			continue
 		}
-		if !s.moving {
-			if old.trouble == "" {
-				n.since = now
-			}
-			n.trouble = s.fault
+		if old.trouble == "" {
+			n.since = now
 		}
-		if n.trouble != "" {
+		if n.trouble = s.fault; n.trouble != "" {
 			switch left := t.grace - now.Sub(n.since); {
 			case left > 0:
 				soonest(left)

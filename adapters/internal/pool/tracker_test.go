@@ -6,8 +6,17 @@ import (
 	"testing"
 	"time"
 
+	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
 )
+
+func onHost(d nic.Device) netnsmove.NIC {
+	n := netnsmove.NIC{Device: d}
+	if d.Up && !d.Carrier {
+		n.Fault.Cause = "it has no carrier"
+	}
+	return n
+}
 
 func TestGracePeriod(t *testing.T) {
 	good := nic.Device{ID: "0000:41:00.0", Kind: nic.KindPF, Name: "nic0", Driver: "ionic", Up: true, Carrier: true, SpeedMbps: 400000}
@@ -22,26 +31,24 @@ func TestGracePeriod(t *testing.T) {
 	tr := tracker{config: config, grace: time.Minute, log: slog.New(slog.DiscardHandler)}
 	for _, step := range []struct {
 		at   int // seconds
-		seen sighting
+		seen netnsmove.NIC
 		want string // the fault, and the wait until time changes it
 	}{
 		{0, onHost(dark), `"" 1m0s`},
 		{20, onHost(good), `"" 0s`},
 		{30, onHost(dark), `"" 1m0s`},
-		{40, sighting{device: good, recorded: true, moving: true}, `"" 50s`},
-		{90, sighting{device: good, recorded: true, fault: noCarrier}, `"it has no carrier" 0s`},
-		{91, sighting{device: good, recorded: true, moving: true}, `"it has no carrier" 0s`},
+		{90, onHost(dark), `"it has no carrier" 0s`},
 		{92, onHost(down), `"" 0s`},
 		{100, onHost(unbound), `"" 1m0s`},
 		{160, onHost(unbound), `"no driver" 0s`},
 		{170, onHost(good), `"" 0s`},
-		{200, sighting{}, `"" 1m0s`},
-		{260, sighting{}, `"it is gone" 15m0s`},
-		{260 + 15*60, sighting{}, "unlisted"},
+		{200, netnsmove.NIC{}, `"" 1m0s`},
+		{260, netnsmove.NIC{}, `"it is gone" 15m0s`},
+		{260 + 15*60, netnsmove.NIC{}, "unlisted"},
 	} {
-		seen := map[string]sighting{}
-		if step.seen.device.ID != "" {
-			seen[good.ID] = step.seen
+		var seen []netnsmove.NIC
+		if step.seen.Device.ID != "" {
+			seen = append(seen, step.seen)
 		}
 		got := "unlisted"
 		if entries, wait := tr.update(seen, time.Unix(int64(step.at), 0)); len(entries) > 0 {

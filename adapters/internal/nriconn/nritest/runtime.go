@@ -125,12 +125,14 @@ func (r *Runtime) RunPod(pod *api.PodSandbox) error {
 	return err
 }
 
-// CreateContainer announces a container of pod.
-func (r *Runtime) CreateContainer(pod *api.PodSandbox, name string) error {
+// CreateContainer announces a container of pod, which has the given mount points.
+func (r *Runtime) CreateContainer(pod *api.PodSandbox, name string, mounts ...string) error {
+	container := &api.Container{Id: pod.Id + "-" + name, PodSandboxId: pod.Id, Name: name}
+	for _, mount := range mounts {
+		container.Mounts = append(container.Mounts, &api.Mount{Destination: mount})
+	}
 	return r.request(func(nri *adaptation.Adaptation) error {
-		_, err := nri.CreateContainer(context.Background(), &api.CreateContainerRequest{
-			Pod: pod, Container: &api.Container{Id: pod.Id + "-" + name, PodSandboxId: pod.Id, Name: name},
-		})
+		_, err := nri.CreateContainer(context.Background(), &api.CreateContainerRequest{Pod: pod, Container: container})
 		return err
 	})
 }

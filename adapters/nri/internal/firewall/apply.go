@@ -13,7 +13,7 @@ import (
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/niclend/niclend/internal/namespace"
+	"github.com/niclend/niclend/netnsmove"
 )
 
 const (
@@ -37,7 +37,7 @@ type table struct {
 	chains []*nftables.Chain
 }
 
-func open(ns *namespace.Handle) (*table, error) {
+func open(ns *netnsmove.Sandbox) (*table, error) {
 	t := &table{Table: nftables.Table{Name: tableName, Family: nftables.TableFamilyINet}}
 	err := ns.Do(func() (err error) {
 		t.conn, err = nftables.New(nftables.AsLasting(), nftables.WithSockOptions(func(c *netlink.Conn) error {
@@ -73,7 +73,7 @@ func unsupported(err error) bool {
 }
 
 // Present reports whether the namespace has the table.
-func Present(ns *namespace.Handle) (bool, error) {
+func Present(ns *netnsmove.Sandbox) (bool, error) {
 	t, err := open(ns)
 	if unsupported(err) {
 		return false, nil
@@ -86,7 +86,7 @@ func Present(ns *namespace.Handle) (bool, error) {
 
 // Apply makes the table equal to r in one transaction, unless it is so already.
 // It touches no other table and leaves nothing open.
-func (r *Ruleset) Apply(ns *namespace.Handle) error {
+func (r *Ruleset) Apply(ns *netnsmove.Sandbox) error {
 	t, err := open(ns)
 	if err != nil {
 		if len(r.chains) == 0 && unsupported(err) {

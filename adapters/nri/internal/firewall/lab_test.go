@@ -11,9 +11,9 @@ import (
 
 	"github.com/niclend/niclend/adapters/nri/internal/firewall"
 	"github.com/niclend/niclend/adapters/nri/v1alpha1"
-	"github.com/niclend/niclend/internal/namespace"
 	"github.com/niclend/niclend/internal/testutil/netlab"
 	"github.com/niclend/niclend/internal/testutil/wiretest"
+	"github.com/niclend/niclend/netnsmove"
 )
 
 func TestMain(m *testing.M) { netlab.Main(m) }
@@ -69,7 +69,9 @@ func (l *lab) try(specs ...string) error {
 	l.t.Helper()
 	rules, err := build(l.t, specs...)
 	must(l.t, err)
-	ns, err := namespace.Open(l.pod.Path)
+	lender, err := netnsmove.New(netnsmove.Options{})
+	must(l.t, err)
+	ns, err := lender.OpenSandbox(l.pod.Path)
 	must(l.t, err)
 	defer ns.Close()
 	return rules.Apply(ns)

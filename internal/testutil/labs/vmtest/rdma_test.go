@@ -74,6 +74,15 @@ func TestAloneExclusiveRDMA(t *testing.T) {
 	r.cni("niclend-cni", "DEL", "")
 	restored()
 
+	t.Log("a drop-in moves the device too, unless rdma-cni is installed")
+	r.pod = netlab.NewNS(t)
+	if r.cni("amd-host-device", "ADD", ""); onHost() {
+		t.Error("the device has stayed on the host")
+	}
+	r.cni("amd-host-device", "DEL", "")
+	restored()
+	guest.Run(t, "mkdir /run/cni; touch /run/cni/rdma")
+
 	for plugin, extra := range map[string]string{"amd-host-device": "", "niclend-cni": `,"niclend":{"config":{"rdma":"leave"}}`} {
 		t.Log("a fake of rdma-cni moves the device after", plugin)
 		r.pod = netlab.NewNS(t)

@@ -114,7 +114,7 @@ func (r *rig) giveBack() {
 
 // cniCall returns the environment and input of a call for the NIC, by its deviceID.
 func (r *rig) cniCall(plugin, verb, extra string) (env []string, stdin string) {
-	return []string{"CNI_COMMAND=" + verb, "CNI_CONTAINERID=sandbox", "CNI_IFNAME=net1", "CNI_NETNS=" + r.pod.Path, "CNI_PATH=" + vm.BinDir},
+	return []string{"CNI_COMMAND=" + verb, "CNI_CONTAINERID=sandbox", "CNI_IFNAME=net1", "CNI_NETNS=" + r.pod.Path, "CNI_PATH=/run/cni:" + vm.BinDir},
 		fmt.Sprintf(`{"cniVersion":"1.0.0","name":"rail","type":%q,"deviceID":%q,"pciBusID":%[2]q%s}`, plugin, r.nic.PCI, extra)
 }
 

@@ -1,0 +1,190 @@
+package claim
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/niclend/niclend/adapters/internal/kube"
+	"github.com/niclend/niclend/netnsmove"
+)
+
+// Attacher lends prepared claims' NICs to sandboxes, and takes them back. It is safe for concurrent use.
+type Attacher struct {
+	node     *Node
+	leases   Leases
+	statuses *StatusWriter
+	pins     *pins
+}
+
+// NewAttacher returns an Attacher, which has to be closed.
+func NewAttacher(node *Node, leases Leases, statuses *StatusWriter) *Attacher {
+	return &Attacher{node: node, leases: leases, statuses: statuses, pins: &pins{node: node, byClaim: map[string]pin{}}}
+}
+
+// Close lets go of the sandboxes' namespaces. Their NICs stay.
+func (a *Attacher) Close() { a.pins.close() }
+
+// Attach lends the NICs of all of a pod's claims to a sandbox, or none, and
+// opens their gates. It can be repeated, and finishes what a crash cut short.
+func (a *Attacher) Attach(ctx context.Context, pod kube.Pod, box Sandbox) error {
+	store := a.node.Store
+	claims, err := store.OfPod(pod.UID)
+	if err != nil || len(claims) == 0 {
+		return err
+	}
+	var uids []string
+	for _, r := range claims {
+		uids = append(uids, r.UID)
+	}
+	unlock, err := store.lock(ctx, uids...)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	defer a.pins.follow(uids...) // also if another instance did the work
+	// Read again, now that the claims are locked.
+	if claims, err = store.OfPod(pod.UID); err != nil {
+		return err
+	}
+	claims = slices.DeleteFunc(claims, func(r *Record) bool { return !slices.Contains(uids, r.UID) })
+	slices.SortStableFunc(claims, func(a, b *Record) int { return cmp.Compare(a.Alias, b.Alias) })
+	pending := slices.DeleteFunc(slices.Clone(claims), func(r *Record) bool { return r.IsAttachedTo(box.ID) })
+	if len(pending) == 0 || ctx.Err() != nil {
+		return ctx.Err()
+	}
+
+	// Running containers keep what they have if a NIC that they lost cannot be lent again.
+	inUse := slices.DeleteFunc(slices.Clone(pending), func(r *Record) bool { return r.State != Reattaching || r.Sandbox != box })
+	start := time.Now()
+	err = advise(a.fill(ctx, box, claims, pending))
+	a.node.Metrics.Observe("attach", start, err)
+	if err == nil {
+		a.node.Log.Info("attached", "pod", pod.String(), "sandbox", box.ID, "took", time.Since(start))
+		return nil
+	}
+	isStopped, failure := ctx.Err() != nil, condition{Reason: reasonFailed, Message: err.Error()}
+	if !isStopped {
+		a.node.Log.Warn("cannot attach", "pod", pod.String(), "sandbox", box.ID, "error", err)
+		a.node.Events.Warn(pod, "NICAttachFailed", err.Error())
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), StepTimeout)
+	defer cancel()
+	for _, r := range pending {
+		if isStopped {
+			failure = r.Condition.afterReturn()
+		}
+		switch isKept := slices.Contains(inUse, r); {
+		case isKept && !isStopped:
+			err = errors.Join(err, a.report(r, failure))
+		case !isKept && (r.Sandbox.ID == "" || r.Sandbox == box):
+			err = errors.Join(err, a.detach(ctx, r, failure))
+		}
+	}
+	return err
+}
+
+// fill does Attach's work for the pending ones of a pod's claims.
+func (a *Attacher) fill(ctx context.Context, box Sandbox, claims, pending []*Record) error {
+	present, err := interfacesIn(a.node.Lender(), box.Netns)
+	if err != nil {
+		return err
+	}
+	for _, r := range pending {
+		// Kubelet stops a pod's sandbox before it makes the next; that stop was missed.
+		if r.Sandbox.ID != "" && r.Sandbox != box {
+			if err := a.detach(ctx, r, r.Condition.afterReturn()); err != nil {
+				return err
+			}
+		}
+	}
+	nameInterfaces(claims, present)
+	for _, r := range pending {
+		r.Sandbox = box
+		if err := a.node.Store.enter(r, attachBegan); err != nil {
+			return err
+		}
+		a.pins.follow(r.UID)
+	}
+	loans, err := a.lend(ctx, pending)
+	if err != nil {
+		return err
+	}
+	for i, r := range pending {
+		if err := a.leases.address(ctx, a.node.Lender(), r, loans[i]); err != nil {
+			return err
+		}
+	}
+	for i, r := range pending {
+		if err := openGate(a.node, r, loans[i], fileName(r, claims)); err != nil {
+			return err
+		}
+	}
+	for i, r := range pending {
+		a.announce(r, loans[i])
+	}
+	return nil
+}
+
+// lend lends the claims' NICs, and returns the loans of each claim.
+func (a *Attacher) lend(ctx context.Context, claims []*Record) (loans [][]netnsmove.Loan, _ error) {
+	var requests []netnsmove.Request
+	var about []string
+	for _, r := range claims {
+		for _, n := range r.NICs {
+			request := r.reservation(a.node.Driver, n)
+			request.Reservation, request.Owner = request.Owner, r.owner(n)
+			request.Netns, request.Config.Name = r.Sandbox.Netns, n.Interface.Name
+			requests = append(requests, request)
+			about = append(about, fmt.Sprintf("claim %s, request %s: lend %s as %s", r, n.Request, n.Name, n.Interface.Name))
+		}
+	}
+	// A running pod gets back each NIC that it can have.
+	size := len(requests)
+	if slices.ContainsFunc(claims, func(r *Record) bool { return r.State == Reattaching }) {
+		size = 1
+	}
+	var all []netnsmove.Loan
+	var errs []error
+	for from := 0; from < len(requests); from += size {
+		made, err := a.node.Lender().LendAll(ctx, requests[from:from+size])
+		if failed, ok := errors.AsType[*netnsmove.RequestError](err); ok {
+			err = fmt.Errorf("%s: %w", about[from+failed.Index], err)
+		}
+		all, errs = append(all, made...), append(errs, err)
+	}
+	if err := errors.Join(errs...); err != nil {
+		return nil, err
+	}
+	for _, r := range claims {
+		loans, all = append(loans, all[:len(r.NICs)]), all[len(r.NICs):]
+	}
+	return loans, nil
+}
+
+// announce tells the pod's author what the pod got, and what it did not.
+func (a *Attacher) announce(r *Record, loans []netnsmove.Loan) {
+	var lent, warnings []string
+	for i, loan := range loans {
+		lent = append(lent, r.NICs[i].Name+" as "+loan.Interface.Name)
+		for _, warning := range loan.Warnings {
+			warnings = append(warnings, loan.Interface.Name+": "+warning)
+		}
+	}
+	a.node.Events.Note(r.Pod, "NICsAttached", fmt.Sprintf("Claim %s: %s", r.Name, strings.Join(lent, ", ")))
+	if len(warnings) > 0 {
+		a.node.Events.Warn(r.Pod, "NICWarning", strings.Join(warnings, "; "))
+	}
+	a.statuses.Add(r.UID)
+}
+
+// report saves a record with a new condition, and has its claim's status written.
+func (a *Attacher) report(r *Record, c condition) error {
+	r.setCondition(c)
+	defer a.statuses.Add(r.UID)
+	return a.node.Store.put(r)
+}

@@ -1,0 +1,135 @@
+package claim
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/niclend/niclend/adapters/internal/kube"
+	"github.com/niclend/niclend/netnsmove"
+)
+
+// Detach returns the NICs that a sandbox has. What fails is left to reconciling.
+func (a *Attacher) Detach(ctx context.Context, pod kube.Pod, sandboxID string) error {
+	// Not only the claims that name this sandbox: an attach may be about to.
+	claims, err := a.node.Store.Where(func(r *Record) bool { return r.Pod.UID == pod.UID })
+	for _, r := range claims {
+		err = errors.Join(err, a.detachFrom(ctx, r.UID, sandboxID))
+	}
+	return errors.Join(err, a.returnStrays(ctx, sandboxID))
+}
+
+// Sweep detaches each claim whose sandbox is gone, and closes the gate of one that has
+// lost a NIC. It returns the claims as they are then, also with an error.
+func (a *Attacher) Sweep(ctx context.Context) ([]*Record, error) {
+	records, _, _ := a.node.Store.List()
+	a.pins.followAll(records)
+	err := ForEach(ctx, records, func(ctx context.Context, r *Record) error {
+		a.statuses.Add(r.UID)
+		if r.Sandbox.ID != "" && a.node.IsGone(r.Sandbox) {
+			return a.detachFrom(ctx, r.UID, r.Sandbox.ID)
+		}
+		if lacks, err := a.lacksLoan(ctx, r); !lacks {
+			return err
+		}
+		return a.node.Store.update(ctx, r.UID, func(r *Record) error {
+			if lacks, err := a.lacksLoan(ctx, r); !lacks {
+				return err
+			}
+			return errors.Join(r.advance(nicLost), a.node.Store.Gates.Close(r.UID))
+		})
+	})
+	records, damage, unread := a.node.Store.List()
+	return records, errors.Join(damage, unread, err)
+}
+
+// lacksLoan reports whether somebody has ended a loan of an attached claim.
+func (a *Attacher) lacksLoan(ctx context.Context, r *Record) (bool, error) {
+	if r.State != Attached {
+		return false, nil
+	}
+	loans, err := a.node.Lender().Loans(ctx)
+	return err == nil && slices.ContainsFunc(r.NICs, func(n NIC) bool {
+		_, isLent := r.loanOf(n, loans)
+		return !isLent
+	}), err
+}
+
+// detach closes a claim's gate and brings its NICs home, where they stay
+// reserved. The caller holds the claim's lock.
+func (a *Attacher) detach(ctx context.Context, r *Record, c condition) error {
+	if err := a.node.Store.Gates.Close(r.UID); err != nil {
+		return err
+	}
+	if r.Sandbox.ID != "" {
+		var owners []netnsmove.Owner
+		for _, n := range r.NICs {
+			owners = append(owners, r.owner(n))
+		}
+		start := time.Now()
+		err := a.giveBack(ctx, owners)
+		a.node.Metrics.Observe("detach", start, err)
+		if err != nil {
+			return err
+		}
+		a.node.Log.Info("detached", "pod", r.Pod.String(), "sandbox", r.Sandbox.ID, "claim", r.Name, "took", time.Since(start))
+	}
+	if err := r.advance(nicsReturned); err != nil {
+		return err
+	}
+	r.Sandbox = Sandbox{}
+	for i := range r.NICs {
+		r.NICs[i].Interface = netnsmove.Interface{}
+	}
+	defer a.pins.follow(r.UID)
+	return a.report(r, c)
+}
+
+// detachFrom detaches a claim if it is in the given sandbox.
+func (a *Attacher) detachFrom(ctx context.Context, uid, sandboxID string) error {
+	defer a.pins.follow(uid) // also if another instance did the work
+	return a.node.Store.update(ctx, uid, func(r *Record) error {
+		if r.Sandbox.ID != sandboxID {
+			return nil
+		}
+		return a.detach(ctx, r, r.Condition.afterReturn())
+	})
+}
+
+// returnStrays returns a sandbox's NICs whose claim's record is missing or unusable.
+func (a *Attacher) returnStrays(ctx context.Context, sandboxID string) error {
+	loans, err := a.node.Lender().Loans(ctx)
+	var owners []netnsmove.Owner
+	for _, loan := range loans {
+		uid := a.node.claimOf(loan)
+		if uid == "" || loan.Owner.ID != sandboxID || loan.Phase == netnsmove.PhaseReserved {
+			continue
+		}
+		switch r, failure := a.node.Store.get(uid); {
+		case failure != nil && !isUnusable(failure):
+			err = errors.Join(err, failure)
+		case r == nil:
+			owners, err = append(owners, loan.Owner), errors.Join(err, a.node.Store.Gates.Close(uid))
+		}
+	}
+	return errors.Join(err, a.giveBack(ctx, owners))
+}
+
+// giveBack returns loans and releases their addresses. What cannot be finished now is
+// left to reconciling, and must not hold up a teardown.
+func (a *Attacher) giveBack(ctx context.Context, owners []netnsmove.Owner) error {
+	lender := a.node.Lender()
+	unreleased, err := a.leases.releaseAround(ctx, lender, owners, func() error {
+		_, err := lender.ReturnAll(ctx, owners)
+		if errors.Is(err, netnsmove.ErrUnfinished) {
+			a.node.Log.Warn("a return is unfinished", "error", err)
+			return nil
+		}
+		return err
+	})
+	if err == nil && unreleased != nil {
+		a.node.Log.Warn("cannot release addresses; will try again", "error", unreleased)
+	}
+	return err
+}

@@ -1,0 +1,163 @@
+package claim
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	resourceapi "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/dynamic-resource-allocation/resourceclaim"
+
+	"github.com/niclend/niclend/adapters/dra/internal/publish"
+	"github.com/niclend/niclend/adapters/internal/kube"
+	"github.com/niclend/niclend/netnsmove"
+)
+
+// railAttribute is the administrator's. It orders the NICs of a request.
+const railAttribute = "rail"
+
+// holder picks the pod that gets a claim. Two pods that share two claims must not
+// get one each, and the claims may list them in different orders.
+func holder(store Store, pods []kube.Pod) (kube.Pod, error) {
+	if len(pods) == 1 {
+		return pods[0], nil
+	}
+	shared, err := store.Where(func(r *Record) bool { return r.State.IsPrepared() && r.Shareable })
+	if err != nil {
+		return kube.Pod{}, err
+	}
+	holding := slices.DeleteFunc(slices.Clone(pods), func(pod kube.Pod) bool {
+		return !slices.ContainsFunc(shared, func(r *Record) bool { return r.Pod.UID == pod.UID })
+	})
+	if len(holding) > 0 {
+		pods = holding
+	}
+	return slices.MinFunc(pods, func(a, b kube.Pod) int { return cmp.Compare(a.UID, b.UID) }), nil
+}
+
+// plan makes the record of a claim, with the NICs in the order of their names
+// in the pod. It changes nothing.
+func plan(node *Node, offers []publish.Offer, claim *resourceapi.ResourceClaim) (*Record, error) {
+	pods := consumers(claim)
+	if len(pods) == 0 {
+		return nil, errors.New("the claim is not reserved for a pod; a NIC cannot go to a group of pods")
+	}
+	pod, err := holder(node.Store, pods)
+	if err != nil {
+		return nil, err
+	}
+	owner := metav1.GetControllerOfNoCopy(claim)
+	r := &Record{
+		UID: string(claim.UID), Namespace: claim.Namespace, Name: claim.Name, Alias: claim.Name,
+		Pod: pod, Shareable: owner == nil || owner.Kind != "Pod",
+	}
+	if alias := claim.Annotations[resourceapi.PodResourceClaimAnnotation]; len(validation.IsDNS1123Label(alias)) == 0 {
+		r.Alias = alias
+	} else if claim.Annotations[resourceapi.ExtendedResourceClaimAnnotation] == "true" {
+		r.Alias = "extended-resources"
+	}
+
+	rails := map[string]resourceapi.DeviceAttribute{}
+	for _, result := range results(node.Driver, claim) {
+		i := slices.IndexFunc(offers, func(o publish.Offer) bool { return o.Name == result.Device })
+		switch {
+		case result.AdminAccess != nil && *result.AdminAccess:
+			return nil, fmt.Errorf("request %s: adminAccess is not supported, as a NIC can be in only one pod", result.Request)
+		case i < 0 || result.Pool != node.Name:
+			return nil, fmt.Errorf("request %s: node %s does not offer device %s/%s; delete the pod to have it scheduled again",
+				result.Request, node.Name, result.Pool, result.Device)
+		}
+		config, err := configFor(node.Driver, result.Request, claim.Status.Allocation.Devices.Config)
+		if err == nil {
+			err = checkUnique(config.Config, r.NICs)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("request %s: %w", result.Request, err)
+		}
+		o := offers[i]
+		n := NIC{Name: o.Name, Request: result.Request, Device: o.Device, AllowProtected: o.Pool.AllowProtected, Config: config.Config}
+		n.Network = config.network(className(claim, result.Request))
+		if children := o.Pool.Children; children != nil {
+			n.Child = &children.Child
+		}
+		r.NICs, rails[o.Name] = append(r.NICs, n), o.Attributes[railAttribute]
+	}
+
+	request := func(n NIC) int {
+		return slices.IndexFunc(claim.Spec.Devices.Requests, func(q resourceapi.DeviceRequest) bool {
+			return q.Name == resourceclaim.BaseRequestRef(n.Request)
+		})
+	}
+	slices.SortFunc(r.NICs, func(a, b NIC) int {
+		return cmp.Or(
+			cmp.Compare(request(a), request(b)),
+			compareRails(rails[a.Name], rails[b.Name]),
+			cmp.Compare(pciAddress(a), pciAddress(b)),
+			compareNames(a.Name, b.Name),
+		)
+	})
+	return r, nil
+}
+
+// className returns the device class of a request, which is "request" or "request/subrequest".
+func className(claim *resourceapi.ResourceClaim, request string) string {
+	for _, q := range claim.Spec.Devices.Requests {
+		if q.Name == request && q.Exactly != nil {
+			return q.Exactly.DeviceClassName
+		}
+		for _, sub := range q.FirstAvailable {
+			if resourceclaim.CreateSubRequestRef(q.Name, sub.Name) == request {
+				return sub.DeviceClassName
+			}
+		}
+	}
+	return ""
+}
+
+// checkUnique refuses what only one NIC can have, if one of the others has it too.
+func checkUnique(config netnsmove.Config, others []NIC) error {
+	repeated := func(field, value string) error {
+		return &netnsmove.FieldError{Field: field, Value: value, Reason: "it applies to several NICs; give each a request and a config of its own"}
+	}
+	for _, n := range others {
+		switch {
+		case config.Name != "" && config.Name == n.Config.Name:
+			return repeated("name", config.Name)
+		case config.MAC != "" && config.MAC == n.Config.MAC:
+			return repeated("mac", config.MAC)
+		case len(config.Addresses) > 0 && slices.Equal(config.Addresses, n.Config.Addresses):
+			return repeated("addresses", config.Addresses[0])
+		}
+	}
+	return nil
+}
+
+// compareRails puts numbers first, then text, then NICs with no rail.
+func compareRails(a, b resourceapi.DeviceAttribute) int {
+	key := func(v resourceapi.DeviceAttribute) (int64, string) {
+		switch {
+		case v.IntValue != nil:
+			return *v.IntValue, ""
+		case v.StringValue != nil:
+			return math.MaxInt64 - 1, *v.StringValue
+		}
+		return math.MaxInt64, ""
+	}
+	numberA, textA := key(a)
+	numberB, textB := key(b)
+	return cmp.Or(cmp.Compare(numberA, numberB), compareNames(textA, textB))
+}
+
+// compareNames puts rail2 before rail10.
+func compareNames(a, b string) int { return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(a, b)) }
+
+func pciAddress(n NIC) string {
+	if n.Device.PCI == nil {
+		return ""
+	}
+	return n.Device.PCI.Address
+}

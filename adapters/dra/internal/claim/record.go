@@ -1,0 +1,111 @@
+package claim
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/niclend/niclend/adapters/internal/ipam"
+	"github.com/niclend/niclend/adapters/internal/kube"
+	"github.com/niclend/niclend/netnsmove"
+	"github.com/niclend/niclend/nic"
+)
+
+// Record is what is kept of a claim from Prepare to Unprepare. It changes only under the claim's lock.
+type Record struct {
+	UID       string `json:"uid"`
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	State     State  `json:"-"`
+	// Alias is what the pod's spec calls the claim, where the claim tells.
+	Alias string `json:"alias"`
+	// Shareable is set for a claim that was not generated for one pod.
+	Shareable bool `json:"shareable,omitempty"`
+	// Pod is the one consumer that gets the NICs.
+	Pod  kube.Pod `json:"pod"`
+	NICs []NIC    `json:"nics"`
+	// Sandbox may have some of the NICs, whatever the state.
+	Sandbox Sandbox `json:"sandbox,omitzero"`
+	// Condition is for the claim's status.
+	Condition condition `json:"condition,omitzero"`
+}
+
+// NIC is one device of a claim.
+type NIC struct {
+	Name           string           `json:"name"`
+	Request        string           `json:"request"`
+	Device         nic.Device       `json:"device"`
+	Child          *netnsmove.Child `json:"child,omitempty"`
+	AllowProtected bool             `json:"allowProtected,omitempty"`
+	Config         netnsmove.Config `json:"config,omitzero"`
+	// Network is set if the NIC gets its addresses from IPAM.
+	Network *network `json:"network,omitempty"`
+	// Interface is the NIC in the sandbox. The name is chosen before the loan, and
+	// the rest is filled in after it.
+	Interface netnsmove.Interface `json:"interface,omitzero"`
+}
+
+// Sandbox names a pod's sandbox.
+type Sandbox struct {
+	ID    string `json:"id"`
+	Netns string `json:"netns"`
+}
+
+// String returns "namespace/name".
+func (r *Record) String() string { return r.Namespace + "/" + r.Name }
+
+// IsAttachedTo reports whether all of the claim's NICs are in a sandbox.
+func (r *Record) IsAttachedTo(sandboxID string) bool {
+	return r.State == Attached && r.Sandbox.ID == sandboxID
+}
+
+// cdiName is the CDI device of the NIC at index i.
+func (r *Record) cdiName(i int) string { return fmt.Sprintf("%s-%d", r.UID, i) }
+
+// owner holds the loan of a NIC in the claim's sandbox.
+func (r *Record) owner(n NIC) netnsmove.Owner { return netnsmove.Owner{ID: r.Sandbox.ID, Slot: n.Name} }
+
+// loanOf finds the standing loan of a NIC among the node's.
+func (r *Record) loanOf(n NIC, loans []netnsmove.Loan) (netnsmove.Loan, bool) {
+	for _, loan := range loans {
+		if loan.Owner == r.owner(n) && loan.Phase == netnsmove.PhaseLent {
+			return loan, true
+		}
+	}
+	return netnsmove.Loan{}, false
+}
+
+// reservation asks for a NIC in the name of its claim.
+func (r *Record) reservation(driver string, n NIC) netnsmove.Request {
+	if n.Network != nil {
+		n.Config = ipam.Bare(n.Config)
+	}
+	return netnsmove.Request{
+		Device: nic.Selector{ID: n.Device.ID},
+		Owner:  netnsmove.Owner{ID: r.UID, Slot: n.Name},
+		Config: n.Config, Child: n.Child, AllowProtected: n.AllowProtected,
+		Labels: netnsmove.Labels{
+			Manager: driver, Network: r.String(),
+			PodNamespace: r.Pod.Namespace, PodName: r.Pod.Name, PodUID: r.Pod.UID,
+		},
+	}
+}
+
+// version is 2 if the first release would drop a setting, and so lend a NIC wrongly
+// during a rolling update. It leaves a record of a later version alone.
+func (r *Record) version() int {
+	for _, n := range r.NICs {
+		c := n.Config
+		isNewRoute := func(r netnsmove.Route) bool { return r.Preferred || r.Scope != "" }
+		hasNewVF := c.VF != nil && c.VF.VLANProtocol != ""
+		if n.Network != nil || c.VRF != nil || c.RDMA != "" || hasNewVF || slices.ContainsFunc(c.Routes, isNewRoute) {
+			return 2
+		}
+	}
+	return 1
+}
+
+// ValidUID reports whether a UID is safe in a file name and as an owner.
+func ValidUID(uid string) bool {
+	return len(uid) <= 64 && ipam.IsIdentifier(uid) && !strings.ContainsAny(uid, "_.")
+}

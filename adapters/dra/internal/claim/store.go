@@ -1,0 +1,177 @@
+package claim
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/niclend/niclend/adapters/internal/cdi"
+	"github.com/niclend/niclend/internal/statedir"
+	"github.com/niclend/niclend/ipstate"
+)
+
+// recordVersion is the latest version of a record that this release reads.
+const recordVersion = 2
+
+// stored is a record as it is on disk.
+type stored struct {
+	Version int `json:"version"`
+	*Record
+	flags
+}
+
+// Store keeps records by claim UID. Reading needs no lock.
+type Store struct {
+	// Dir is absolute, since the runtime mounts files from it.
+	Dir string
+	// Gates holds the claims' CDI specs.
+	Gates cdi.Dir
+}
+
+func (s Store) claims() statedir.Dir { return statedir.Dir(filepath.Join(s.Dir, "claims")) }
+
+// infoPath is the file that the claim's containers get.
+func (s Store) infoPath(uid string) string { return filepath.Join(s.Dir, "info", uid+".json") }
+
+// lacks reports whether a claim is known to have no record.
+func (s Store) lacks(uid string) bool {
+	_, err := os.Stat(s.claims().Path(uid))
+	return errors.Is(err, fs.ErrNotExist)
+}
+
+// get returns nil if there is no such record.
+func (s Store) get(uid string) (*Record, error) {
+	data, err := s.claims().Read(uid)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	r := stored{Record: &Record{}}
+	err = json.Unmarshal(data, &r)
+	switch {
+	case r.Version > recordVersion:
+		return nil, fmt.Errorf("%s has version %d: %w", s.claims().Path(uid), r.Version, ipstate.ErrNewerFormat)
+	case err != nil:
+		return nil, fmt.Errorf("%s: %w: %w", s.claims().Path(uid), ipstate.ErrDamaged, err)
+	case r.UID != uid:
+		return nil, fmt.Errorf("%s: %w: its uid is %q", s.claims().Path(uid), ipstate.ErrDamaged, r.UID)
+	}
+	r.State = r.state(r.Sandbox.ID != "", r.Filled && s.Gates.IsOpen(uid))
+	return r.Record, nil
+}
+
+// isUnusable reports whether get has read a record but cannot make sense of it.
+// Any other error of get says nothing about the record.
+func isUnusable(err error) bool {
+	return errors.Is(err, ipstate.ErrDamaged) || errors.Is(err, ipstate.ErrNewerFormat)
+}
+
+// List returns the sound records in the order of their UIDs, and what is wrong
+// with the unusable ones. After an error, sound records may be missing.
+func (s Store) List() (records []*Record, damage, err error) {
+	uids, err := s.claims().Keys()
+	for _, uid := range uids {
+		switch r, failure := s.get(uid); {
+		case isUnusable(failure):
+			damage = errors.Join(damage, failure)
+		case failure != nil:
+			err = errors.Join(err, failure)
+		case r != nil:
+			records = append(records, r)
+		}
+	}
+	return records, damage, err
+}
+
+// Where returns the sound records that match. After an error, some may be missing.
+// Reconciling reports the unusable ones, which must not keep unrelated pods from starting.
+func (s Store) Where(match func(*Record) bool) ([]*Record, error) {
+	records, _, err := s.List()
+	return slices.DeleteFunc(records, func(r *Record) bool { return !match(r) }), err
+}
+
+// Devices returns the names of the devices that claims hold. It leaves out those of which it cannot tell.
+func (s Store) Devices() (names []string) {
+	records, _, _ := s.List() // reconciling reports what is missing
+	for _, r := range records {
+		for _, n := range r.NICs {
+			names = append(names, n.Name)
+		}
+	}
+	return names
+}
+
+// OfPod returns the prepared claims that a pod holds.
+func (s Store) OfPod(podUID string) ([]*Record, error) {
+	return s.Where(func(r *Record) bool { return r.State.IsPrepared() && r.Pod.UID == podUID })
+}
+
+func (s Store) put(r *Record) error {
+	data, err := json.MarshalIndent(stored{r.version(), r, r.State.flags()}, "", "  ")
+	if err != nil {
+		return err
+	}
+	return s.claims().Write(r.UID, append(data, '\n'), 0o644)
+}
+
+// enter advances a record and writes it.
+func (s Store) enter(r *Record, e event) error {
+	if err := r.advance(e); err != nil {
+		return err
+	}
+	return s.put(r)
+}
+
+func (s Store) remove(uid string) error {
+	return errors.Join(statedir.RemoveOwnFile(s.infoPath(uid)), s.claims().Remove(uid))
+}
+
+// lock takes the locks of some claims, all or none. All callers give them in the
+// order of List.
+func (s Store) lock(ctx context.Context, uids ...string) (unlock func(), _ error) {
+	// The lock would make a private directory, and containers get files from this one.
+	if err := os.MkdirAll(s.Dir, 0o755); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, statedir.Patience)
+	defer cancel()
+	var held []func()
+	unlock = func() {
+		for _, release := range held {
+			release()
+		}
+	}
+	for _, uid := range uids {
+		hash := fnv.New64a()
+		hash.Write([]byte(uid))
+		release, err := statedir.ByteLock(filepath.Join(s.Dir, "lock"), int64(hash.Sum64()>>2)).Acquire(ctx)
+		if err != nil {
+			unlock()
+			return nil, fmt.Errorf("wait for claim %s: %w", uid, err)
+		}
+		held = append(held, release)
+	}
+	return unlock, nil
+}
+
+// update runs fn on a claim's record under its lock, if there is one.
+func (s Store) update(ctx context.Context, uid string, fn func(*Record) error) error {
+	unlock, err := s.lock(ctx, uid)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	r, err := s.get(uid)
+	if r == nil {
+		return err
+	}
+	return fn(r)
+}

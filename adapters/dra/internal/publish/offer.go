@@ -1,0 +1,212 @@
+package publish
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"log/slog"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	resourceapi "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/version"
+
+	"github.com/niclend/niclend/adapters/internal/pool"
+	"github.com/niclend/niclend/nic"
+)
+
+// The attributes that drivers share, so that a claim can match their devices.
+const (
+	pcieRootAttribute = "resource.kubernetes.io/pcieRoot"
+	pciBusIDAttribute = "resource.kubernetes.io/pciBusID"
+	numaNodeAttribute = "resource.kubernetes.io/numaNode"
+)
+
+type (
+	attribute  = resourceapi.DeviceAttribute
+	attributes = map[resourceapi.QualifiedName]attribute
+)
+
+var notInLabel = regexp.MustCompile(`[^a-z0-9]+`)
+
+// Offer is one device of the ResourceSlices: a NIC, or one place for a child on it.
+type Offer struct {
+	*pool.Entry
+	Name       string
+	Attributes attributes
+}
+
+// Describer names and describes a driver's devices.
+type Describer struct {
+	Driver string
+	// Attributes, if set, gives a vendor's own.
+	Attributes func(nic.Device) attributes
+	Log        *slog.Logger
+}
+
+// Offers turns the inventory into devices. What the API would refuse is left
+// out, as it would take the rest of its slice with it.
+func (d Describer) Offers(entries []pool.Entry) []Offer {
+	var offers []Offer
+	taken := map[string]string{}
+	for i := range entries {
+		entry := &entries[i]
+		names := []string{deviceName(entry.Device)}
+		if children := entry.Pool.Children; children != nil {
+			parent := names[0]
+			names = nil
+			for n := range children.Count {
+				names = append(names, fmt.Sprintf("%s-child-%d", parent, n))
+			}
+		}
+		described, problems := d.describe(*entry)
+		for _, name := range names {
+			if other, clash := taken[name]; clash {
+				problems = append(problems, fmt.Sprintf("the device name %s is that of %s", name, other))
+				continue
+			}
+			taken[name] = entry.Device.ID
+			offers = append(offers, Offer{entry, name, described})
+		}
+		if len(problems) > 0 {
+			d.Log.Warn("not publishing all of a NIC", "nic", entry.Device.ID, "reasons", strings.Join(problems, "; "))
+		}
+	}
+	return offers
+}
+
+// deviceName makes a DNS label of a NIC's ID, with room for a child's suffix.
+func deviceName(d nic.Device) string {
+	const most = 48
+	id := d.ID
+	if d.PCI != nil && strings.HasPrefix(id, d.PCI.Address) {
+		id = "pci-" + notInLabel.ReplaceAllString(d.PCI.Address, "-") + strings.Replace(id[len(d.PCI.Address):], "/", "-", 1)
+	}
+	if len(id) <= most && len(validation.IsDNS1123Label(id)) == 0 {
+		return id
+	}
+	// IDs that differ only in what a label cannot hold must stay apart.
+	plain := notInLabel.ReplaceAllString(strings.ToLower(id), "-")
+	sum := sha256.Sum256([]byte(d.ID))
+	return strings.TrimLeft(fmt.Sprintf("%s-%x", strings.Trim(plain[:min(len(plain), most-9)], "-"), sum[:4]), "-")
+}
+
+// describe returns a NIC's attributes, and why it left some out.
+func (d Describer) describe(entry pool.Entry) (described attributes, problems []string) {
+	always, optional := ownAttributes(entry)
+	var vendor attributes
+	if d.Attributes != nil {
+		vendor = d.Attributes(entry.Device)
+	}
+	admin := attributes{}
+	for name, a := range entry.Pool.Attributes(entry.Device) {
+		admin[resourceapi.QualifiedName(name)] = attribute{IntValue: a.Int, BoolValue: a.Bool, StringValue: a.String}
+	}
+	// An earlier layer gets its names in; a later one wins where both have a value.
+	described = attributes{}
+	for layer, values := range []attributes{always, vendor, admin, optional} {
+		for _, written := range slices.Sorted(maps.Keys(values)) {
+			name := resourceapi.QualifiedName(strings.TrimPrefix(string(written), d.Driver+"/"))
+			_, present := described[name]
+			problem := checkAttribute(string(written), values[written])
+			if !present && len(described) == resourceapi.ResourceSliceMaxAttributesAndCapacitiesPerDevice {
+				problem = "a device can have only 32 attributes"
+			}
+			if isOptional := layer == 3; problem != "" {
+				problems = append(problems, fmt.Sprintf("attribute %q: %s", written, problem))
+			} else if !present || !isOptional {
+				described[name] = values[written]
+			}
+		}
+	}
+	return described, problems
+}
+
+// ownAttributes returns what the driver says of a NIC. A CEL expression fails on
+// a device that lacks an attribute, so all have the ones that claims select by.
+func ownAttributes(entry pool.Entry) (always, optional attributes) {
+	text := func(s string) attribute { return attribute{StringValue: &s} }
+	number := func(i int) attribute { return attribute{IntValue: new(int64(i))} }
+	flag := func(b bool) attribute { return attribute{BoolValue: &b} }
+	d := entry.Device
+	always = attributes{
+		"pool": text(entry.Pool.Name), "kind": text(string(d.Kind)), "ifName": text(d.Name), "mac": text(d.MAC),
+		"driver": text(d.Driver), "vendor": text(""), "speedMbps": number(d.SpeedMbps), "mtu": number(d.MTU),
+		"rdma": flag(d.RDMA != nil), "sriov": flag(d.TotalVFs > 0),
+	}
+	optional = attributes{}
+	if children := entry.Pool.Children; children != nil {
+		always["kind"] = text(children.Kind)
+	}
+	if pci := d.PCI; pci != nil {
+		always["vendor"], optional["device"] = text(pci.Vendor), text(pci.Device)
+		if pci.Root != "" {
+			always[pcieRootAttribute] = text(pci.Root)
+		}
+		if len(pci.Address) == len("0000:00:00.0") { // the standard allows no longer domain
+			always[pciBusIDAttribute] = text(pci.Address)
+		}
+		if pci.NUMANode >= 0 && !entry.Pool.ExcludeTopology {
+			always[numaNodeAttribute] = number(pci.NUMANode)
+		}
+	}
+	if d.LinkType != "" {
+		optional["linkType"] = text(d.LinkType)
+	}
+	if d.RDMA != nil {
+		optional["rdmaDevice"] = text(d.RDMA.Name)
+	}
+	if d.VF != nil {
+		optional["pfAddress"], optional["vfIndex"] = text(d.VF.PF), number(d.VF.Index)
+	}
+	var subnets string
+	for _, subnet := range d.Subnets() {
+		first := resourceapi.QualifiedName("ipv6Subnet")
+		if subnet.Addr().Is4() {
+			first = "ipv4Subnet"
+		}
+		if _, ok := optional[first]; !ok {
+			optional[first] = text(subnet.String())
+		}
+		if more := strings.TrimPrefix(subnets+","+subnet.String(), ","); len(more) <= resourceapi.DeviceAttributeMaxValueLength {
+			subnets = more
+		}
+	}
+	always["subnets"] = text(subnets)
+	return always, optional
+}
+
+// checkAttribute says why the API server would refuse an attribute.
+func checkAttribute(name string, a attribute) string {
+	domain, id, qualified := strings.Cut(name, "/")
+	if !qualified {
+		id = name
+	}
+	values := 0
+	for _, set := range []bool{a.IntValue != nil, a.BoolValue != nil, a.StringValue != nil, a.VersionValue != nil} {
+		if set {
+			values++
+		}
+	}
+	text := a.StringValue
+	if a.VersionValue != nil {
+		text = a.VersionValue
+		if v, err := version.ParseSemantic(*text); err != nil || v.String() != *text {
+			return fmt.Sprintf("%q is not a semantic version", *text)
+		}
+	}
+	switch {
+	case len(id) > resourceapi.DeviceMaxIDLength || len(validation.IsCIdentifier(id)) > 0:
+		return "the name must be a C identifier of at most 32 characters"
+	case qualified && (len(domain) > resourceapi.DeviceMaxDomainLength || len(validation.IsDNS1123Subdomain(domain)) > 0):
+		return "the name's prefix must be a domain of at most 63 characters"
+	case values != 1 || len(a.IntValues)+len(a.BoolValues)+len(a.StringValues)+len(a.VersionValues) > 0:
+		return "it must have one value, and not a list"
+	case text != nil && (len(*text) > resourceapi.DeviceAttributeMaxValueLength || !utf8.ValidString(*text)):
+		return fmt.Sprintf("%q is not UTF-8 of at most 64 bytes", *text)
+	}
+	return ""
+}

@@ -1,0 +1,153 @@
+package nri
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/niclend/niclend/netnsmove"
+)
+
+// Reasons of pod events.
+const (
+	reasonApplied = "NetworkProfilesApplied"
+	reasonWaiting = "NetworkProfileWaiting"
+	reasonFailed  = "NetworkProfileFailed"
+)
+
+// outcome is how an update ended.
+type outcome struct {
+	profiles int   // how many are in force
+	waiting  error // routes wait for an interface
+	err      error // what is not in force
+}
+
+// update brings a sandbox up to date. In the background, failures become events;
+// in an NRI request, kubelet makes one of the refusal.
+func (p *Plugin) update(ctx context.Context, s *sandbox, background bool) outcome {
+	if err := s.lock(ctx); err != nil {
+		return outcome{err: err}
+	}
+	defer s.unlock()
+	unlock, lockErr := p.records.lock(ctx, s.id)
+	if lockErr == nil {
+		defer unlock()
+	}
+	if s.state.is(stopped) {
+		return outcome{}
+	}
+	start := time.Now()
+	// A pod is changed only with its record locked and read.
+	o := outcome{err: errors.Join(lockErr, p.load(s))}
+	if current, ok := p.source.identity(s.pod); ok {
+		s.identity = current
+	}
+	before := s.applied
+	switch {
+	case o.err == nil:
+		o = p.configureAndSave(ctx, s)
+	case p.hasNoProfile(ctx, s):
+		s.state.advance(admitted) // The pod may start. The error only brings another try.
+		return o
+	}
+	if s.state.is(stopped) {
+		return o
+	}
+	if o.err == nil && o.waiting == nil {
+		s.state.advance(caughtUp)
+	} else {
+		s.state.advance(fellBehind)
+	}
+
+	changed := !s.applied.equal(before)
+	if changed || o.err != nil {
+		p.metrics.Observe("profiles", start, o.err)
+	}
+	if o.err == nil || background && !errors.Is(ctx.Err(), context.Canceled) {
+		p.report(s, o, changed)
+	}
+	return o
+}
+
+// hasNoProfile reports whether a pod is known to want no profile, and not known to have any.
+func (p *Plugin) hasNoProfile(ctx context.Context, s *sandbox) bool {
+	if len(s.applied) > 0 || len(s.identity.Named) > 0 {
+		return false
+	}
+	wanted, err := p.source.wanted(ctx, s.pod.Namespace, s.identity, s.applied)
+	return err == nil && len(wanted) == 0
+}
+
+// configureAndSave records what configure has done. A record that cannot be
+// written fails only a pod that has profiles.
+func (p *Plugin) configureAndSave(ctx context.Context, s *sandbox) outcome {
+	o := p.configure(ctx, s)
+	o.profiles = len(s.applied)
+	if s.state.is(stopped) {
+		return o
+	}
+	if err := p.save(s, s.state.isAdmitted() || o.err == nil); err != nil && o.profiles > 0 {
+		o.err = errors.Join(o.err, err)
+	} else if err != nil {
+		p.log.Warn("cannot write a record", "pod", s.pod, "error", err)
+	}
+	if o.err == nil {
+		s.state.advance(admitted)
+	}
+	return o
+}
+
+// configure changes the pod's namespace and s.applied.
+func (p *Plugin) configure(ctx context.Context, s *sandbox) outcome {
+	wanted, err := p.source.wanted(ctx, s.pod.Namespace, s.identity, s.applied)
+	if err != nil {
+		return outcome{err: err}
+	}
+	tooMany := s.identity.check()
+	if len(wanted) == 0 && len(s.applied) == 0 && s.applied != nil {
+		return outcome{err: tooMany}
+	}
+	ns, err := s.open(p.lender)
+	switch {
+	case errors.Is(err, netnsmove.ErrHostNetwork):
+		return outcome{}
+	case err != nil && len(wanted) == 0 && len(s.applied) == 0:
+		return outcome{err: tooMany}
+	case err != nil:
+		return outcome{err: wanted.blame(err)}
+	}
+	defer ns.Close()
+	node, err := nodeAddresses(*s.ips.Load())
+	if err != nil && len(wanted) > 0 {
+		return outcome{err: wanted.blame(err)}
+	}
+	c := change{lender: p.lender, ns: ns, node: node, admitted: s.state.isAdmitted()}
+	if tooMany != nil {
+		c.problems = append(c.problems, tooMany)
+	}
+	// A change that has begun is finished, so that no profile is blamed for a deadline.
+	s.applied = c.apply(context.WithoutCancel(ctx), s.applied, wanted)
+	return outcome{waiting: c.waiting, err: errors.Join(c.problems...)}
+}
+
+// report raises an event when there is news.
+func (p *Plugin) report(s *sandbox, o outcome, changed bool) {
+	var reason, trouble string
+	switch {
+	case o.err != nil:
+		reason, trouble = reasonFailed, strings.ReplaceAll(o.err.Error(), "\n", "; ")
+	case o.waiting != nil:
+		reason, trouble = reasonWaiting, "routes wait for their interface: "+strings.ReplaceAll(o.waiting.Error(), "\n", "; ")
+	}
+	switch {
+	case trouble != "" && trouble != s.reported:
+		p.log.Warn("profiles are not fully in force", "pod", s.pod, "cause", trouble)
+		p.events.Warn(s.pod, reason, trouble)
+	case trouble == "" && (changed || s.reported != ""):
+		p.log.Info("applied profiles", "pod", s.pod, "profiles", s.applied.names())
+		p.events.Note(s.pod, reasonApplied, fmt.Sprintf("profiles in force: %v", s.applied.names()))
+	}
+	s.reported = trouble
+}

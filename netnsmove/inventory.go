@@ -1,0 +1,113 @@
+package netnsmove
+
+import (
+	"cmp"
+	"context"
+	"reflect"
+	"slices"
+
+	"github.com/niclend/niclend/nic"
+)
+
+// NIC is one of the node's NICs, whether it is on the host or in a pod. It is a snapshot.
+type NIC struct {
+	// Device is the NIC as it is on the host. While a loan has it away, it is as it was
+	// there, so that a driver can go on offering it under the same description.
+	Device nic.Device
+	// Loans are every program's loans and reservations of it. Only children make several.
+	Loans []Loan
+	// Fault is zero for a healthy NIC.
+	Fault Fault
+}
+
+// IsFree reports whether the NIC is fit to offer: it is healthy, has no loan, and can be lent without an override.
+func (n NIC) IsFree() bool { return n.Device.Lendable() && len(n.Loans) == 0 && n.Fault.Cause == "" }
+
+// NICs lists the node's NICs, sorted by ID: those that nic.List gives, and those that are
+// away on loan. It takes no lock and changes no link. A NIC that is lent or returned
+// during the call is listed all the same.
+//
+// If only the records cannot be read, the error comes with a list that may lack loans.
+func (l *Lender) NICs(ctx context.Context) ([]NIC, error) {
+	s, err := l.survey(ctx, survey{})
+	if s.devices == nil {
+		return nil, err
+	}
+	nics := s.nics()
+	if err != nil {
+		return nics, err
+	}
+	return nics, l.examine(ctx, nics)
+}
+
+// survey is the host's NICs between two readings of the records. A record is written
+// before a NIC leaves and removed after it is whole again, so a NIC that is caught in
+// between is in one of the readings.
+type survey struct {
+	before, after []Loan
+	devices       []nic.Device
+}
+
+// survey returns last, which no kernel event has outdated, if the records are still the
+// same. That spares the drivers a round of questions at each look.
+func (l *Lender) survey(ctx context.Context, last survey) (survey, error) {
+	before, beforeErr := l.Loans(ctx)
+	if last.devices != nil && reflect.DeepEqual(before, last.before) && reflect.DeepEqual(before, last.after) {
+		return last, beforeErr
+	}
+	devices, err := nic.List(ctx, l.host)
+	if err != nil {
+		return survey{}, err
+	}
+	after, err := l.Loans(ctx)
+	return survey{before: before, after: after, devices: devices}, cmp.Or(beforeErr, err)
+}
+
+// nics joins the devices and the loans.
+func (s survey) nics() []NIC {
+	nics, indexOf := make([]NIC, len(s.devices)), map[string]int{}
+	for i, d := range s.devices {
+		nics[i].Device, indexOf[d.ID] = d, i
+	}
+	for _, loan := range s.loans() {
+		id := cmp.Or(loan.Device.ID, loan.ID) // a damaged record has only the second
+		i, isListed := indexOf[id]
+		if !isListed {
+			i, indexOf[id] = len(nics), len(nics)
+			nics = append(nics, NIC{Device: nic.Device{ID: id}})
+		}
+		if loan.takesLink() || !isListed && loan.Device.ID != "" {
+			nics[i].Device = loan.Device
+		}
+		if !isListed && !loan.takesLink() {
+			nics[i].Fault.Cause = causeGone
+		}
+		nics[i].Loans = append(nics[i].Loans, loan)
+	}
+	slices.SortStableFunc(nics, func(a, b NIC) int { return cmp.Compare(a.Device.ID, b.Device.ID) })
+	return nics
+}
+
+// loans returns the second reading. A NIC that has come home since the first may have been
+// listed before it was whole, so it is shown as still on its way.
+func (s survey) loans() []Loan {
+	loans := slices.Clone(s.after)
+	for _, was := range s.before {
+		i := slices.IndexFunc(loans, func(l Loan) bool { return l.ID == was.ID })
+		if !was.takesLink() || i >= 0 && loans[i].Phase != PhaseReserved {
+			continue
+		}
+		was.Phase, was.Unfinished = PhaseReturning, nil
+		if i >= 0 {
+			loans[i] = was
+		} else {
+			loans = append(loans, was)
+		}
+	}
+	return loans
+}
+
+// takesLink reports whether a loan has its NIC's own link away from the host, or on its way.
+func (l Loan) takesLink() bool {
+	return l.Phase != PhaseReserved && l.Phase != PhaseDamaged && l.Child == nil && l.Device.Userspace == nil
+}

@@ -1,0 +1,76 @@
+package netnsmove
+
+import (
+	"context"
+	"log/slog"
+	"strings"
+	"time"
+)
+
+// DefaultReconcileInterval is a Reconciler's pause between rounds unless it sets another.
+const DefaultReconcileInterval = 30 * time.Second
+
+// Reconciler calls Lender.Reconcile again and again. Every driver needs one, since a
+// runtime can fail to tell of a pod's end. Only Lender is required. That Lender's logger
+// hears of each repair, and of each problem when it appears and when it ends.
+type Reconciler struct {
+	Lender *Lender
+	// Interval is the pause between rounds. Zero or less means DefaultReconcileInterval.
+	Interval time.Duration
+	// Wake starts a round early. With a buffer of one and a send that does not
+	// block, a burst of events costs one round.
+	Wake <-chan struct{}
+	// Alive is passed to Reconcile.
+	Alive func(Loan) bool
+	// AfterRound gets each round's results, on Run's goroutine.
+	AfterRound func(ended []Loan, err error)
+}
+
+// Run makes a round at once, and more until ctx ends. No error stops it. Any number of
+// Reconcilers can run on one node.
+func (r Reconciler) Run(ctx context.Context) {
+	if r.Interval <= 0 {
+		r.Interval = DefaultReconcileInterval
+	}
+	var problems map[string]bool
+	for ctx.Err() == nil {
+		ended, err := r.Lender.Reconcile(ctx, r.Alive)
+		for _, loan := range ended {
+			r.Lender.log.Info("returned an abandoned NIC", "nic", loan.ID, "name", loan.Device.Name, "owner", loan.Owner.String())
+		}
+		if ctx.Err() != nil { // the round was cut short, which is no problem
+			err = nil
+		} else {
+			problems = logChanges(r.Lender.log, problems, err)
+		}
+		if r.AfterRound != nil {
+			r.AfterRound(ended, err)
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(r.Interval):
+		case <-r.Wake:
+		}
+	}
+}
+
+// logChanges logs how err differs from the problems known so far, and returns
+// the present ones. Joined errors take a line each, so one that lasts is not
+// logged again when another comes or goes.
+func logChanges(log *slog.Logger, known map[string]bool, err error) map[string]bool {
+	now := map[string]bool{}
+	if err != nil {
+		for problem := range strings.SplitSeq(err.Error(), "\n") {
+			if !known[problem] && !now[problem] {
+				log.Warn("cannot reconcile; will keep trying", "error", problem)
+			}
+			now[problem] = true
+		}
+	}
+	for problem := range known {
+		if !now[problem] {
+			log.Info("problem is gone", "was", problem)
+		}
+	}
+	return now
+}
