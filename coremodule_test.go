@@ -3,7 +3,6 @@ package niclend_test
 import (
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 )
@@ -29,7 +28,7 @@ func write(t *testing.T, path, text string) {
 
 func TestCoreModuleKeepsAnEmbeddersKubernetes(t *testing.T) {
 	const kubernetes, pinned = "k8s.io/apimachinery", "v0.34.1"
-	core, embedder := filepath.Join(t.TempDir(), "the core"), t.TempDir()
+	core, embedder := t.TempDir(), t.TempDir()
 	run(t, ".", "make", "core-module", "DEST="+core)
 	write(t, embedder+"/driver.go", `package driver
 

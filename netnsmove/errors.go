@@ -27,7 +27,7 @@ var (
 	// ErrDrift means that a lent NIC is no longer as the loan set it up.
 	ErrDrift = errors.New("NIC differs from its loan")
 	// ErrSandboxGone means that a path is known to name no network namespace.
-	ErrSandboxGone = errors.New("there is no network namespace")
+	ErrSandboxGone = errors.New("not a network namespace")
 	// ErrHostNetwork means that a path names the host's own network namespace.
 	ErrHostNetwork = errors.New("it is the host's own network namespace")
 	// ErrUnfinished means that a return has done what it can for now. The rest

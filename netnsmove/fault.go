@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"os"
 	"slices"
 	"time"
 
@@ -124,6 +125,9 @@ func (l *Lender) readFault(id string) (note faultNote) {
 
 // noteFault writes a note, or removes it if it has no cause. A failure costs only its time too.
 func (l *Lender) noteFault(ctx context.Context, id string, note faultNote) {
+	if _, err := os.Stat(l.stateDir); err != nil { // a mere look at a node does not set it up
+		return
+	}
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	unlock, err := l.faults.Lock(ctx, id)

@@ -3,6 +3,8 @@ package netnsmove
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"reflect"
 	"slices"
 
@@ -38,6 +40,27 @@ func (l *Lender) NICs(ctx context.Context) ([]NIC, error) {
 		return nics, err
 	}
 	return nics, l.examine(ctx, nics)
+}
+
+// Find describes the one NIC that a selector means, as NICs would. Unlike nic.Find, it knows
+// a NIC that is away by the name and MAC that it had on the host. The errors are those of
+// nic.Find and NICs.
+func (l *Lender) Find(ctx context.Context, selector nic.Selector) (NIC, error) {
+	onHost, notOnHost := nic.Find(ctx, selector, l.host)
+	if notOnHost != nil && !errors.Is(notOnHost, nic.ErrNotFound) {
+		return NIC{}, notOnHost
+	}
+	nics, err := l.NICs(ctx)
+	nics = slices.DeleteFunc(nics, func(n NIC) bool {
+		return n.Device.ID != onHost.ID && (notOnHost == nil || !selector.Matches(n.Device))
+	})
+	switch {
+	case len(nics) == 1:
+		return nics[0], err
+	case len(nics) > 1:
+		return NIC{}, fmt.Errorf("%w: %v matches %s and %s", nic.ErrAmbiguous, selector, nics[0].Device.ID, nics[1].Device.ID)
+	}
+	return NIC{Device: onHost}, cmp.Or(err, notOnHost)
 }
 
 // survey is the host's NICs between two readings of the records. A record is written

@@ -59,6 +59,7 @@ type Options struct {
 // matches context.DeadlineExceeded, and names that process.
 type Lender struct {
 	host       nic.Options
+	stateDir   string
 	store      *ipstate.Store
 	handovers  *ipstate.Store
 	faults     *ipstate.Store
@@ -92,6 +93,7 @@ func New(opts Options) (*Lender, error) {
 		return nil, err
 	}
 	return &Lender{
+		stateDir:   dir,
 		handovers:  ipstate.NewStore(filepath.Join(dir, "handovers")),
 		faults:     ipstate.NewStore(filepath.Join(dir, "faults")),
 		watched:    []string{filepath.Join(dir, "loans")},

@@ -64,6 +64,8 @@ func liveness(r *record) (Liveness, error) {
 // counts as Gone once its path is, unless that path is in /proc: such a loan lasts
 // for as long as anything holds its namespace.
 //
+// A Holder does this for all of a driver's loans.
+//
 // The error matches fs.ErrNotExist if the namespace is gone, and ErrNoLoan as for Liveness.
 func (l *Lender) HoldNetns(_ context.Context, loan Loan) (*os.File, error) {
 	r, err := l.standing(loan)

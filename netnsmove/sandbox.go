@@ -31,12 +31,12 @@ func (l *Lender) OpenSandbox(path string) (*Sandbox, error) {
 	handle, err := namespace.Reopen(path, namespace.ID{})
 	switch {
 	case errors.Is(err, namespace.ErrGone):
-		return nil, fmt.Errorf("%w at %.200q", ErrSandboxGone, path)
+		return nil, fmt.Errorf("%.200q is missing, or is %w", path, ErrSandboxGone)
 	case err != nil:
 		return nil, err
 	case handle.Is(host):
 		handle.Close()
-		return nil, ErrHostNetwork
+		return nil, fmt.Errorf("%.200q: %w", path, ErrHostNetwork)
 	}
 	return newSandbox(handle)
 }

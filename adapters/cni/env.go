@@ -77,7 +77,7 @@ func (e environ) validate(needs []string) error {
 func (e environ) checkTarget(lender *netnsmove.Lender) error {
 	pod, err := lender.OpenSandbox(e.get(envNetns))
 	if err != nil {
-		return failf(types.ErrInvalidNetNS, "%s %.200q: %w", envNetns, e.get(envNetns), err)
+		return failf(types.ErrInvalidNetNS, "%s: %w", envNetns, err)
 	}
 	pod.Close()
 	if name := e.get(envIfName); !isLinkName(name) {

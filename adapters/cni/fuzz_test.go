@@ -62,7 +62,7 @@ func FuzzPodInput(f *testing.F) {
 		}
 		r, err := newRequest(&conf, environ{"CNI_IFNAME=net1", "CNI_ARGS=K8S_POD_NAME=p;" + cniArgs})
 		r.Config.Addresses, r.Config.MAC, r.Config.Carry = nil, "", ""
-		want := netnsmove.Config{Name: "net1", SourceRouting: netnsmove.SourceRoutingNever, RDMA: netnsmove.RDMALeave}
+		want := netnsmove.Config{Name: "net1", SourceRouting: netnsmove.SourceRoutingNever}
 		if err == nil && (r.Device.String() != "name=nic0" || r.AllowProtected || r.Child != nil || r.Labels.PodName != "p" || !reflect.DeepEqual(r.Config, want)) {
 			t.Errorf("the pod got %+v", r)
 		}

@@ -43,8 +43,8 @@ func (c *call) addVFSettings(ctx context.Context, request *netnsmove.Request) er
 	if request.Child != nil || !hasKeys && podMAC == "" {
 		return nil
 	}
-	device, err := c.describe(ctx, request.Device)
-	if err != nil || device.Kind != nic.KindVF {
+	found, err := c.lender.Find(ctx, request.Device)
+	if err != nil || found.Device.Kind != nic.KindVF {
 		return err
 	}
 	var vf netnsmove.VF
@@ -57,7 +57,7 @@ func (c *call) addVFSettings(ctx context.Context, request *netnsmove.Request) er
 		}
 		c.conf.ignored = slices.DeleteFunc(c.conf.ignored, isSRIOVKey)
 	}
-	if podMAC != "" && device.Userspace != nil {
+	if podMAC != "" && found.Device.Userspace != nil {
 		if vf.MAC != "" && normalMAC(vf.MAC) != normalMAC(podMAC) {
 			c.log.Warn("ignoring runtimeConfig.mac, as the network fixes the VF's", "mac", vf.MAC)
 		}
@@ -67,20 +67,6 @@ func (c *call) addVFSettings(ctx context.Context, request *netnsmove.Request) er
 		request.Config.VF = &vf
 	}
 	return nil
-}
-
-// describe finds a NIC on the host, or as a loan remembers it. For one that is
-// unknown it returns the zero Device, and leaves the error to the loan.
-func (c *call) describe(ctx context.Context, selector nic.Selector) (nic.Device, error) {
-	device, err := nic.Find(ctx, selector, c.host)
-	if !errors.Is(err, nic.ErrNotFound) {
-		return device, err
-	}
-	loans, err := c.lender.Loans(ctx)
-	if i := slices.IndexFunc(loans, func(l netnsmove.Loan) bool { return selector.Matches(l.Device) }); i >= 0 {
-		return loans[i].Device, nil
-	}
-	return nic.Device{}, err
 }
 
 // mergeSRIOVKeys adds a configuration's top-level settings to those of niclend.config.vf.

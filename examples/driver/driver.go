@@ -24,6 +24,7 @@ const (
 // driver answers the runtime, which sends it one request at a time.
 type driver struct {
 	lender *netnsmove.Lender
+	holder *netnsmove.Holder
 	offer  string
 	wake   chan struct{}
 }
@@ -58,6 +59,7 @@ func (d *driver) RunPodSandbox(ctx context.Context, pod *api.PodSandbox) error {
 		return err
 	}
 	loans, err := d.lender.LendAll(ctx, requests)
+	d.hold(ctx)
 	for _, loan := range loans {
 		for _, warning := range loan.Warnings {
 			slog.Warn(warning, "pod", pod.GetName(), "nic", loan.ID)
@@ -81,12 +83,20 @@ func (d *driver) StopPodSandbox(ctx context.Context, pod *api.PodSandbox) error 
 		}
 	}
 	_, err := d.lender.ReturnAll(ctx, owners)
+	d.hold(ctx)
 	if errors.Is(err, netnsmove.ErrUnfinished) {
 		// The rest is on record, and reconciling finishes it. The pod need not wait.
 		slog.Warn("a return is unfinished", "pod", pod.GetName(), "error", err)
 		err = nil
 	}
 	return errors.Join(listErr, err)
+}
+
+// hold keeps a pod's namespace alive until its NICs are out, since a virtual link would die with it.
+func (d *driver) hold(ctx context.Context) {
+	if err := d.holder.Update(ctx); err != nil {
+		slog.Warn("cannot hold a pod's namespace", "error", err)
+	}
 }
 
 // choose makes a request for each of a pod's interfaces: for the NIC that it has, or else for a free one.

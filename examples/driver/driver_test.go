@@ -19,7 +19,7 @@ func TestPodGetsItsNICsAndGivesThemBack(t *testing.T) {
 	if err := n.newPod("second", 2).run(); err == nil || !strings.Contains(err.Error(), "only 1 are free") {
 		t.Errorf("a second pod got %v", err)
 	}
-	must(t, p.stop())
+	must(t, errors.Join(p.Delete(), p.stop())) // in CRI-O's order
 	n.before.Expect(t)
 	n.ExpectNoLoan()
 }

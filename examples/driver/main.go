@@ -48,7 +48,9 @@ func run(offer, socket, stateDir string) error {
 	if err != nil {
 		return err
 	}
-	d := &driver{lender: lender, offer: offer, wake: make(chan struct{}, 1)}
+	holder := &netnsmove.Holder{Lender: lender, Manager: name}
+	defer holder.Close()
+	d := &driver{lender: lender, holder: holder, offer: offer, wake: make(chan struct{}, 1)}
 	plugin, err := stub.New(d, stub.WithPluginName(name), stub.WithPluginIdx("20"), stub.WithSocketPath(socket))
 	if err != nil {
 		return err
@@ -59,7 +61,8 @@ func run(offer, socket, stateDir string) error {
 	defer stop()
 
 	// This returns the NICs of pods whose stop never came, and finishes what a crash cut short.
-	reconciling.Go(func() { netnsmove.Reconciler{Lender: lender, Wake: d.wake}.Run(ctx) })
+	reconciler := netnsmove.Reconciler{Lender: lender, Wake: d.wake, AfterRound: func([]netnsmove.Loan, error) { d.hold(ctx) }}
+	reconciling.Go(func() { reconciler.Run(ctx) })
 
 	context.AfterFunc(ctx, plugin.Stop)
 	for ctx.Err() == nil { // Run returns when the runtime restarts

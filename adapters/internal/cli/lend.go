@@ -82,7 +82,7 @@ func (a *app) resolveNetns(text string) (path, ownerID string, err error) {
 	}
 	ns, err := a.lender.OpenSandbox(path)
 	if errors.Is(err, netnsmove.ErrSandboxGone) || errors.Is(err, netnsmove.ErrHostNetwork) {
-		return "", "", usagef("--netns %q: %w", text, err)
+		return "", "", usagef("--netns: %w", err)
 	} else if err != nil {
 		return "", "", err
 	}

@@ -57,31 +57,36 @@ func (a *app) listCommand() *cobra.Command {
 // inventory lists the NICs other than loopback.
 func (a *app) inventory(ctx context.Context) (all []listed, _ error) {
 	nics, err := a.lender.NICs(ctx)
-	if nics != nil && errors.Is(err, fs.ErrPermission) {
-		a.warnf("loans are not shown: %v", err)
-	} else if err != nil {
-		return nil, err
-	}
 	for _, n := range nics {
 		if n.Device.LinkType != "loopback" {
-			all = append(all, listed{Device: n.Device, State: stateOf(n), Loans: n.Loans})
+			all = append(all, describe(n))
 		}
 	}
-	return all, nil
+	return all, a.unlessDenied(err, nics != nil)
 }
 
-func stateOf(n netnsmove.NIC) string {
+// unlessDenied lets a user who may not read the records see the NICs.
+func (a *app) unlessDenied(err error, hasNICs bool) error {
+	if hasNICs && errors.Is(err, fs.ErrPermission) {
+		a.warnf("loans are not shown: %v", err)
+		return nil
+	}
+	return err
+}
+
+func describe(n netnsmove.NIC) listed {
+	l := listed{Device: n.Device, State: "free", Loans: n.Loans}
 	switch {
 	case len(n.Loans) > 0 && n.Loans[0].Child != nil:
-		return "shared"
+		l.State = "shared"
 	case len(n.Loans) > 0:
-		return string(n.Loans[0].Phase)
+		l.State = string(n.Loans[0].Phase)
 	case n.Device.Unavailable != "":
-		return "unavailable"
+		l.State = "unavailable"
 	case n.Device.Protected != "":
-		return "protected"
+		l.State = "protected"
 	}
-	return "free"
+	return l
 }
 
 // isAway reports whether the NIC is described as it was on the host, and not as it is.

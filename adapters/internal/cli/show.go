@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -64,22 +63,8 @@ func (a *app) find(ctx context.Context, text string) (listed, error) {
 	if err != nil {
 		return listed{}, err
 	}
-	nics, err := a.inventory(ctx)
-	if err != nil {
-		return listed{}, err
-	}
-	matches := slices.DeleteFunc(slices.Clone(nics), func(n listed) bool { return !selector.Matches(n.Device) })
-	if len(matches) == 1 {
-		return matches[0], nil
-	} else if len(matches) > 1 {
-		return listed{}, fmt.Errorf("%w: %q matches %s", nic.ErrAmbiguous, text, strings.Join(each(matches, func(n listed) string { return n.ID }), ", "))
-	}
-	// Only sysfs knows where some paths lead.
-	d, err := nic.Find(ctx, selector, a.host)
-	if i := slices.IndexFunc(nics, func(n listed) bool { return n.ID == d.ID }); err == nil && i >= 0 {
-		return nics[i], nil
-	}
-	return listed{Device: d, State: "unavailable"}, err
+	n, err := a.lender.Find(ctx, selector)
+	return describe(n), a.unlessDenied(err, n.Device.ID != "")
 }
 
 func describeDevice(w terminal.Table, n listed) {

@@ -18,16 +18,19 @@ type Attacher struct {
 	node     *Node
 	leases   Leases
 	statuses *StatusWriter
-	pins     *pins
+	holder   *netnsmove.Holder
 }
 
 // NewAttacher returns an Attacher, which has to be closed.
 func NewAttacher(node *Node, leases Leases, statuses *StatusWriter) *Attacher {
-	return &Attacher{node: node, leases: leases, statuses: statuses, pins: &pins{node: node, byClaim: map[string]pin{}}}
+	return &Attacher{node: node, leases: leases, statuses: statuses, holder: &netnsmove.Holder{Lender: node.Lender(), Manager: node.Driver}}
 }
 
 // Close lets go of the sandboxes' namespaces. Their NICs stay.
-func (a *Attacher) Close() { a.pins.close() }
+func (a *Attacher) Close() { a.holder.Close() }
+
+// hold keeps the namespaces that have NICs. Sweep repeats it, and reports a failure.
+func (a *Attacher) hold(ctx context.Context) { _ = a.holder.Update(ctx) }
 
 // Attach lends the NICs of all of a pod's claims to a sandbox, or none, and
 // opens their gates. It can be repeated, and finishes what a crash cut short.
@@ -46,7 +49,7 @@ func (a *Attacher) Attach(ctx context.Context, pod kube.Pod, box Sandbox) error 
 		return err
 	}
 	defer unlock()
-	defer a.pins.follow(uids...) // also if another instance did the work
+	defer a.hold(ctx) // also if another instance did the work
 	// Read again, now that the claims are locked.
 	if claims, err = store.OfPod(pod.UID); err != nil {
 		return err
@@ -108,12 +111,12 @@ func (a *Attacher) fill(ctx context.Context, box Sandbox, claims, pending []*Rec
 		if err := a.node.Store.enter(r, attachBegan); err != nil {
 			return err
 		}
-		a.pins.follow(r.UID)
 	}
 	loans, err := a.lend(ctx, pending)
 	if err != nil {
 		return err
 	}
+	a.hold(ctx) // IPAM may take long
 	for i, r := range pending {
 		if err := a.leases.address(ctx, a.node.Lender(), r, loans[i]); err != nil {
 			return err

@@ -24,7 +24,6 @@ func (a *Attacher) Detach(ctx context.Context, pod kube.Pod, sandboxID string) e
 // lost a NIC. It returns the claims as they are then, also with an error.
 func (a *Attacher) Sweep(ctx context.Context) ([]*Record, error) {
 	records, _, _ := a.node.Store.List()
-	a.pins.followAll(records)
 	err := ForEach(ctx, records, func(ctx context.Context, r *Record) error {
 		a.statuses.Add(r.UID)
 		if r.Sandbox.ID != "" && a.node.IsGone(r.Sandbox) {
@@ -41,7 +40,7 @@ func (a *Attacher) Sweep(ctx context.Context) ([]*Record, error) {
 		})
 	})
 	records, damage, unread := a.node.Store.List()
-	return records, errors.Join(damage, unread, err)
+	return records, errors.Join(damage, unread, err, a.holder.Update(ctx))
 }
 
 // lacksLoan reports whether somebody has ended a loan of an attached claim.
@@ -82,13 +81,11 @@ func (a *Attacher) detach(ctx context.Context, r *Record, c condition) error {
 	for i := range r.NICs {
 		r.NICs[i].Interface = netnsmove.Interface{}
 	}
-	defer a.pins.follow(r.UID)
 	return a.report(r, c)
 }
 
 // detachFrom detaches a claim if it is in the given sandbox.
 func (a *Attacher) detachFrom(ctx context.Context, uid, sandboxID string) error {
-	defer a.pins.follow(uid) // also if another instance did the work
 	return a.node.Store.update(ctx, uid, func(r *Record) error {
 		if r.Sandbox.ID != sandboxID {
 			return nil
@@ -119,6 +116,7 @@ func (a *Attacher) returnStrays(ctx context.Context, sandboxID string) error {
 // giveBack returns loans and releases their addresses. What cannot be finished now is
 // left to reconciling, and must not hold up a teardown.
 func (a *Attacher) giveBack(ctx context.Context, owners []netnsmove.Owner) error {
+	defer a.hold(ctx)
 	lender := a.node.Lender()
 	unreleased, err := a.leases.releaseAround(ctx, lender, owners, func() error {
 		_, err := lender.ReturnAll(ctx, owners)

@@ -9,6 +9,8 @@ import (
 	"github.com/niclend/niclend/nic"
 )
 
+func TestMain(m *testing.M) { lendtest.Main(m) }
+
 // It is not parallel, since the limit on descriptors is the whole process's.
 func TestLostNICNeverPassesForLackOfDescriptors(t *testing.T) {
 	rig := lendtest.NewNode(t)

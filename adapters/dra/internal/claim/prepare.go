@@ -165,7 +165,6 @@ func (p Preparer) release(ctx context.Context, uid string, r *Record) (err error
 	if err != nil {
 		return err
 	}
-	defer p.Attacher.pins.follow(uid)
 	return p.Node.Store.remove(uid)
 }
 
