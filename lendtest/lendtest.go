@@ -51,8 +51,9 @@ type Node struct {
 	// StateDir is an empty directory for the node's records.
 	StateDir string
 
-	t   testing.TB
-	rig *netlab.Rig
+	cordonDir string
+	t         testing.TB
+	rig       *netlab.Rig
 }
 
 // NewNode makes a node whose host is a new namespace. Give Options to the code under test.
@@ -71,12 +72,12 @@ func NewLocalNode(t testing.TB) *Node {
 func newNode(t testing.TB, host *netlab.NS) *Node {
 	t.Helper()
 	rig := netlab.NewRigOn(t, host)
-	return &Node{Host: wrap(host), Switch: wrap(rig.Switch), StateDir: t.TempDir(), t: t, rig: rig}
+	return &Node{Host: wrap(host), Switch: wrap(rig.Switch), StateDir: t.TempDir(), cordonDir: t.TempDir(), t: t, rig: rig}
 }
 
 // Options make a Lender work on this node.
 func (n *Node) Options() netnsmove.Options {
-	return netnsmove.Options{StateDir: n.StateDir, Host: nic.Options{Netns: n.Host.Path}}
+	return netnsmove.Options{StateDir: n.StateDir, CordonDir: n.cordonDir, Host: nic.Options{Netns: n.Host.Path}}
 }
 
 // AddNIC gives the host a NIC that is up and has carrier. Its far end is the switch's link

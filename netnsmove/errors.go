@@ -18,6 +18,8 @@ var (
 	ErrProtected = errors.New("NIC is protected")
 	// ErrUnavailable means that the device cannot be lent as it is, as when it has no driver.
 	ErrUnavailable = errors.New("NIC is unavailable")
+	// ErrCordoned means that the NIC is out of service; see Lender.Cordon.
+	ErrCordoned = errors.New("NIC is cordoned")
 	// ErrNameTaken means that the pod already has an interface of the requested name.
 	ErrNameTaken = errors.New("interface name is taken")
 	// ErrNoCarrier means that Config.WaitForCarrier ran out.

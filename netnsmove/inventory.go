@@ -20,13 +20,18 @@ type NIC struct {
 	Loans []Loan
 	// Fault is zero for a healthy NIC.
 	Fault Fault
+	// Cordon is set if the NIC, or the parent of a virtual function, is out of service.
+	Cordon *Cordon
 }
 
-// IsFree reports whether the NIC is fit to offer: it is healthy, has no loan, and can be lent without an override.
-func (n NIC) IsFree() bool { return n.Device.Lendable() && len(n.Loans) == 0 && n.Fault.Cause == "" }
+// IsFree reports whether the NIC is fit to offer: it is healthy, has no loan or cordon,
+// and can be lent without an override.
+func (n NIC) IsFree() bool {
+	return n.Device.Lendable() && len(n.Loans) == 0 && n.Fault.Cause == "" && n.Cordon == nil
+}
 
 // NICs lists the node's NICs, sorted by ID: those that nic.List gives, and those that are
-// away on loan. It takes no lock and changes no link. A NIC that is lent or returned
+// away on loan or are cordoned and gone. It takes no lock and changes no link. A NIC that is lent or returned
 // during the call is listed all the same.
 //
 // If only the records cannot be read, the error comes with a list that may lack loans.
@@ -50,9 +55,13 @@ func (l *Lender) Find(ctx context.Context, selector nic.Selector) (NIC, error) {
 	if notOnHost != nil && !errors.Is(notOnHost, nic.ErrNotFound) {
 		return NIC{}, notOnHost
 	}
+	// Of a NIC that is gone, or whose record is damaged, only the ID is known.
+	isSelected := func(d nic.Device) bool {
+		return selector.Matches(d) || d.Kind == "" && selector.Matches(nic.Device{ID: d.ID, Name: d.ID, PCI: &nic.PCI{Address: d.ID}})
+	}
 	nics, err := l.NICs(ctx)
 	nics = slices.DeleteFunc(nics, func(n NIC) bool {
-		return n.Device.ID != onHost.ID && (notOnHost == nil || !selector.Matches(n.Device))
+		return n.Device.ID != onHost.ID && (notOnHost == nil || !isSelected(n.Device))
 	})
 	switch {
 	case len(nics) == 1:
@@ -69,24 +78,27 @@ func (l *Lender) Find(ctx context.Context, selector nic.Selector) (NIC, error) {
 type survey struct {
 	before, after []Loan
 	devices       []nic.Device
+	cordons       []Cordon
 }
 
 // survey returns last, which no kernel event has outdated, if the records are still the
 // same. That spares the drivers a round of questions at each look.
 func (l *Lender) survey(ctx context.Context, last survey) (survey, error) {
+	cordons, cordonErr := l.Cordons(ctx)
 	before, beforeErr := l.Loans(ctx)
 	if last.devices != nil && reflect.DeepEqual(before, last.before) && reflect.DeepEqual(before, last.after) {
-		return last, beforeErr
+		last.cordons = cordons
+		return last, cmp.Or(cordonErr, beforeErr)
 	}
 	devices, err := nic.List(ctx, l.host)
 	if err != nil {
 		return survey{}, err
 	}
 	after, err := l.Loans(ctx)
-	return survey{before: before, after: after, devices: devices}, cmp.Or(beforeErr, err)
+	return survey{before: before, after: after, devices: devices, cordons: cordons}, cmp.Or(cordonErr, beforeErr, err)
 }
 
-// nics joins the devices and the loans.
+// nics joins the devices, the loans and the cordons.
 func (s survey) nics() []NIC {
 	nics, indexOf := make([]NIC, len(s.devices)), map[string]int{}
 	for i, d := range s.devices {
@@ -106,6 +118,14 @@ func (s survey) nics() []NIC {
 			nics[i].Fault.Cause = causeGone
 		}
 		nics[i].Loans = append(nics[i].Loans, loan)
+	}
+	for _, c := range s.cordons {
+		if _, isListed := indexOf[c.ID]; !isListed {
+			nics = append(nics, NIC{Device: nic.Device{ID: c.ID}, Fault: Fault{Cause: causeGone}})
+		}
+	}
+	for i := range nics {
+		nics[i].Cordon = cordonOf(nics[i].Device, s.cordons)
 	}
 	slices.SortStableFunc(nics, func(a, b NIC) int { return cmp.Compare(a.Device.ID, b.Device.ID) })
 	return nics

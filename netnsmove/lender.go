@@ -32,6 +32,9 @@ type Options struct {
 	// StateDir holds the records, in its folders "loans", "handovers" and "faults". Every process that lends
 	// this node's NICs must use the same one. Empty means DefaultStateDir.
 	StateDir string
+	// CordonDir holds the cordons, and has to outlast a reboot. It too must be the same
+	// for every process, and mounted into a container. Empty means DefaultCordonDir.
+	CordonDir string
 	// Host says which namespace the NICs belong to and what is protected there.
 	Host nic.Options
 	// ReturnWait bounds how long a return waits for a NIC that the kernel is
@@ -63,6 +66,7 @@ type Lender struct {
 	store      *ipstate.Store
 	handovers  *ipstate.Store
 	faults     *ipstate.Store
+	cordons    statedir.Dir
 	watched    []string // the directories in which a change can change what NICs returns
 	returnWait time.Duration
 	ownerWait  time.Duration
@@ -75,6 +79,10 @@ func New(opts Options) (*Lender, error) {
 	dir, err := filepath.Abs(cmp.Or(opts.StateDir, DefaultStateDir))
 	if err != nil {
 		return nil, fmt.Errorf("state directory: %w", err)
+	}
+	cordons, err := filepath.Abs(cmp.Or(opts.CordonDir, DefaultCordonDir))
+	if err != nil {
+		return nil, fmt.Errorf("cordon directory: %w", err)
 	}
 	opts.Host.ProtectedAddresses = slices.Clone(opts.Host.ProtectedAddresses)
 	daemons := slices.Clone(opts.DaemonProtocols)
@@ -96,7 +104,8 @@ func New(opts Options) (*Lender, error) {
 		stateDir:   dir,
 		handovers:  ipstate.NewStore(filepath.Join(dir, "handovers")),
 		faults:     ipstate.NewStore(filepath.Join(dir, "faults")),
-		watched:    []string{filepath.Join(dir, "loans")},
+		watched:    []string{filepath.Join(dir, "loans"), cordons},
+		cordons:    statedir.Dir(cordons),
 		ownerWait:  cmp.Or(opts.OwnerWait, defaultOwnerWait),
 		daemons:    daemons,
 		host:       opts.Host,

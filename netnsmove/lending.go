@@ -48,7 +48,7 @@ func (l *lending) plan(ctx context.Context) (_ *record, err error) {
 		r.Phase, r.Reservation, r.ReservationLabels = c.previous.Phase, c.previous.Owner, c.previous.Labels
 	}
 	l.record = r
-	if err := l.attachment.check(l); err != nil {
+	if err := cmp.Or(l.tx.lender.checkCordon(ctx, c), l.attachment.check(l)); err != nil {
 		return nil, err
 	}
 	hostVF, err := readVF(ctx, l.tx.host, c.device, c.settings.vf)

@@ -13,7 +13,7 @@ import (
 )
 
 // WatchNICs calls report with what NICs returns, at once and then whenever that changes.
-// A change on the host comes as a kernel event, and another program's loan is seen within a
+// A change on the host comes as a kernel event, and another program's loan or a cordon is seen within a
 // second. The host hears nothing of links in pods, so those are looked at every interval;
 // zero or less means 10 seconds.
 //

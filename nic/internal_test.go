@@ -2,6 +2,7 @@ package nic
 
 import (
 	"slices"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -59,9 +60,33 @@ func TestLinksThatNameTheirHardware(t *testing.T) {
 	if found := h.search(Selector{PCI: "0000:00:02.0"}); len(found) != 1 || found[0].Name != "uplink" {
 		t.Errorf("the PCI address found %+v, want the uplink alone", found)
 	}
+	if d := h.identify(&h.links[1]); !strings.Contains(d.Unavailable, "switchdev") {
+		t.Errorf("the uplink is unavailable because %q", d.Unavailable)
+	}
 	if d := h.identify(&h.links[4]); d.PKey != "0x8001" || d.LinkType != "infiniband" {
 		t.Errorf("the partition has key %q and type %q", d.PKey, d.LinkType)
 	}
+}
+
+func TestKernelSaysWhichLinksItKeeps(t *testing.T) {
+	lab := netlab.NewNS(t)
+	lab.IP(t, "link add kept type bridge; link add free link kept type macvlan")
+	ns, err := namespace.Open(lab.Path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer ns.Close()
+	h, err := survey(t.Context(), ns, Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer h.close()
+	// Linux 6.12 to 6.14 do not say it even of the loopback link, which is the first.
+	says := h.isPinned(&h.links[0])
+	if kept, free := h.isPinned(&h.links[1]), h.isPinned(&h.links[2]); kept != says || free {
+		t.Errorf("pinned: loopback %t, bridge %t, macvlan %t", says, kept, free)
+	}
+	t.Log("this kernel says:", says)
 }
 
 func TestOnlyDeviceUeventsMatter(t *testing.T) {

@@ -3,10 +3,12 @@ package nic
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/niclend/niclend/internal/ethtool"
 	"github.com/niclend/niclend/internal/rtnl"
 )
 
@@ -24,6 +26,9 @@ func (h *host) identify(l *rtnl.Link) Device {
 		if h.fs.exists(d.SysfsPath + "/ieee80211") {
 			d.Unavailable = "a wireless link cannot change namespace without its radio"
 		}
+		if !d.Representor && slices.ContainsFunc(h.linksOf[f], isRepresentor) {
+			d.Unavailable = "it is the uplink of a switch in switchdev mode"
+		}
 	}
 	d.Name, d.AltNames, d.Index = l.Name, l.AltNames, l.Index
 	d.MAC, d.PermanentMAC = l.MAC.String(), l.PermMAC.String()
@@ -32,7 +37,7 @@ func (h *host) identify(l *rtnl.Link) Device {
 	if broadcast := l.Attrs.Get(unix.IFLA_BROADCAST); l.Type == unix.ARPHRD_INFINIBAND && len(broadcast) == 20 {
 		d.PKey = fmt.Sprintf("0x%02x%02x", broadcast[8], broadcast[9])
 	}
-	d.Unavailable = cmp.Or(d.Unavailable, immovable(l))
+	d.Unavailable = cmp.Or(d.Unavailable, h.immovable(l))
 	return d
 }
 
@@ -51,7 +56,7 @@ func linkType(arphrd uint16) string {
 }
 
 // immovable says why the kernel would refuse to move a link.
-func immovable(l *rtnl.Link) string {
+func (h *host) immovable(l *rtnl.Link) string {
 	if l.Type == unix.ARPHRD_LOOPBACK {
 		return "it is the loopback device"
 	}
@@ -59,21 +64,35 @@ func immovable(l *rtnl.Link) string {
 	case "bridge", "bond", "team", "vrf", "batadv", "hsr":
 		return "a " + l.Kind + " cannot change namespace"
 	}
-	// Linux 6.15 says so itself. Before, the fallback tunnels are known by name.
-	const iflaNetnsImmutable = 67
-	immutable := l.Attrs.Get(iflaNetnsImmutable)
-	fixed := rtnl.U8(immutable) != 0
-	if immutable == nil {
-		switch l.Kind + " " + l.Name {
-		case "ipip tunl0", "sit sit0", "gre gre0", "gretap gretap0", "erspan erspan0", "vti ip_vti0",
-			"vti6 ip6_vti0", "ip6tnl ip6tnl0", "ip6gre ip6gre0", "openvswitch ovs-system":
-			fixed = true
-		}
-	}
-	if fixed {
+	if h.isPinned(l) {
 		return "the kernel does not let it change namespace"
 	}
 	return ""
+}
+
+// isPinned asks the kernel whether it keeps a link in its namespace. From Linux 6.15 an
+// attribute says so, and before 6.12 a feature. In between only the fallback tunnels are known.
+func (h *host) isPinned(l *rtnl.Link) bool {
+	const iflaNetnsImmutable = 67
+	if immutable := l.Attrs.Get(iflaNetnsImmutable); immutable != nil {
+		return rtnl.U8(immutable) != 0
+	}
+	switch l.Kind + " " + l.Name {
+	case "ipip tunl0", "sit sit0", "gre gre0", "gretap gretap0", "erspan erspan0", "vti ip_vti0",
+		"vti6 ip6_vti0", "ip6tnl ip6tnl0", "ip6gre ip6gre0", "openvswitch ovs-system":
+		return true
+	}
+	if l.Kind == "veth" || h.ns == nil { // a node has hundreds, and none is pinned
+		return false
+	}
+	// If this cannot be read, it is the move that fails.
+	conn, err := ethtool.Dial(h.ns)
+	if err != nil {
+		return false
+	}
+	defer conn.Close()
+	_, fixed, _ := conn.Features(l.Index)
+	return fixed["netns-local"]
 }
 
 // parentOf returns the index of the link in this namespace that l rests on, or zero.

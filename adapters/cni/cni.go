@@ -154,7 +154,7 @@ func (c *call) dispatch(ctx context.Context, stdin io.Reader) error {
 func (c *call) serve(ctx context.Context, v verb) (err error) {
 	o := c.conf.Options
 	c.host = nic.Options{SysfsRoot: o.Sysfs, ProtectedAddresses: c.conf.protected}
-	core := c.conf.owners.Apply(netnsmove.Options{StateDir: o.StateDir, Host: c.host, Logger: c.log})
+	core := c.conf.owners.Apply(netnsmove.Options{StateDir: o.StateDir, CordonDir: o.CordonDir, Host: c.host, Logger: c.log})
 	if c.lender, err = netnsmove.New(core); err != nil {
 		return err
 	}

@@ -80,6 +80,7 @@ type options struct {
 	DaemonProtocols string `json:"daemonProtocols"`
 	OwnerWait       string `json:"ownerWait"`
 	StateDir        string `json:"stateDir"`
+	CordonDir       string `json:"cordonDir"`
 	Sysfs           string `json:"sysfs"`
 	LogFile         string `json:"logFile"`
 }
@@ -117,7 +118,7 @@ func (n *netConf) salvage(data []byte) bool {
 		return false
 	}
 	n.trim()
-	for _, path := range []*string{&n.Options.StateDir, &n.Options.Sysfs, &n.Options.LogFile} {
+	for _, path := range []*string{&n.Options.StateDir, &n.Options.CordonDir, &n.Options.Sysfs, &n.Options.LogFile} {
 		if !filepath.IsAbs(*path) {
 			*path = ""
 		}
@@ -129,7 +130,7 @@ func (n *netConf) trim() {
 	o := &n.Options
 	for _, s := range []*string{
 		&n.CNIVersion, &n.Name, &n.Type, &n.Device, &n.HWAddr, &n.KernelPath, &n.PCIBusID, &n.DeviceID,
-		&n.RuntimeConfig.DeviceID, &o.StateDir, &o.Sysfs, &o.LogFile,
+		&n.RuntimeConfig.DeviceID, &o.StateDir, &o.CordonDir, &o.Sysfs, &o.LogFile,
 	} {
 		*s = strings.TrimSpace(*s)
 	}
@@ -154,7 +155,7 @@ func (n *netConf) checkKey(data []byte, key string, value json.RawMessage) error
 		return checkOptionKeys(data, value)
 	case slices.ContainsFunc(ours, is), slices.ContainsFunc([]string{"name", "type", "dns", "args", "deviceType"}, is):
 		return nil
-	case slices.ContainsFunc([]string{"allowProtected", "protectedAddresses", "podMayChoose", "stateDir", "child", "daemonProtocols", "ownerWait", "preferIPAMRoutes"}, is):
+	case slices.ContainsFunc([]string{"allowProtected", "protectedAddresses", "podMayChoose", "stateDir", "cordonDir", "child", "daemonProtocols", "ownerWait", "preferIPAMRoutes"}, is):
 		advice = `it belongs in "niclend"`
 	case slices.ContainsFunc([]string{"carry", "sourceRouting", "waitForCarrier"}, is):
 		advice = `it belongs in "niclend": {"config": ...}`
@@ -217,7 +218,7 @@ func (n *netConf) checkOptions() error {
 	if err := n.owners.SetWait(o.OwnerWait); err != nil {
 		return invalidf("niclend.ownerWait %w", err)
 	}
-	for _, p := range [][2]string{{"stateDir", o.StateDir}, {"sysfs", o.Sysfs}, {"logFile", o.LogFile}} {
+	for _, p := range [][2]string{{"stateDir", o.StateDir}, {"cordonDir", o.CordonDir}, {"sysfs", o.Sysfs}, {"logFile", o.LogFile}} {
 		if p[1] != "" && !filepath.IsAbs(p[1]) {
 			return invalidf("niclend.%s %.200q: want an absolute path", p[0], p[1])
 		}

@@ -20,6 +20,7 @@ const (
 	codeUnavailable
 	codeNameTaken
 	codeDrift
+	codeCordoned
 )
 
 // codedError gives an error its CNI code.
@@ -56,6 +57,7 @@ func codeOf(err error) uint {
 		{netnsmove.ErrUnfinished, types.ErrTryAgainLater},
 		{netnsmove.ErrProtected, codeProtected},
 		{netnsmove.ErrUnavailable, codeUnavailable},
+		{netnsmove.ErrCordoned, codeCordoned},
 		{netnsmove.ErrNameTaken, codeNameTaken},
 		{netnsmove.ErrDrift, codeDrift},
 		{netnsmove.ErrNoLoan, types.ErrUnknownContainer},

@@ -51,3 +51,25 @@ tests:
         exp_samples:
           - {labels: '{node="a"}', value: 1}
           - {labels: '{node="b"}', value: 1}
+
+  - name: an empty pool but not a busy one, a dead NIC once, and a bad config
+    interval: 1m
+    input_series:
+      - {series: 'niclend_pool_nics_free{node="a", pool="empty"}', values: 0x6}
+      - {series: 'niclend_pool_nics_lent{node="a", pool="empty"}', values: 0x6}
+      - {series: 'niclend_pool_nics_free{node="a", pool="busy"}', values: 0x6}
+      - {series: 'niclend_pool_nics_lent{node="a", pool="busy"}', values: 8x6}
+      - {series: 'niclend_nic_unhealthy{node="a", device="gone"}', values: 1x6}
+      - {series: 'niclend_nic_unhealthy{node="a", device="dark"}', values: 1x6}
+      - {series: 'niclend_nic_carrier{node="a", device="dark"}', values: 0x6}
+      - {series: 'niclend_nic_up{node="a", device="dark"}', values: 1x6}
+      - {series: 'niclend_pool_config_valid{node="a", adapter="good"}', values: 1x6}
+      - {series: 'niclend_pool_config_valid{node="a", adapter="bad"}', values: 0x6}
+    promql_expr_test:
+      - expr: count by (alertname, pool, device, adapter) (ALERTS{alertstate="firing"})
+        eval_time: 6m
+        exp_samples:
+          - {labels: '{alertname="NiclendPoolEmpty", pool="empty"}', value: 1}
+          - {labels: '{alertname="NiclendDeadNICInPod", device="gone"}', value: 1}
+          - {labels: '{alertname="NiclendCarrierLost", device="dark"}', value: 1}
+          - {labels: '{alertname="NiclendPoolConfigInvalid", adapter="bad"}', value: 1}

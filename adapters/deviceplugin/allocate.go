@@ -45,7 +45,7 @@ func (r *resource) allocate(ctx context.Context, ids []string) (*api.ContainerAl
 	if err != nil {
 		return nil, err
 	}
-	if slices.ContainsFunc(devices, r.pool.WantsRDMA) {
+	if slices.ContainsFunc(devices, func(o offer) bool { return o.Pool.WantsRDMA(o.Device) }) {
 		if err := r.plugin.rdmaProblem(); err != nil {
 			return nil, fmt.Errorf("%w: %w", netnsmove.ErrUnavailable, err)
 		}
@@ -54,8 +54,9 @@ func (r *resource) allocate(ctx context.Context, ids []string) (*api.ContainerAl
 	answer := &api.ContainerAllocateResponse{Envs: map[string]string{variable: strings.Join(ids, ",")}}
 	infos := map[string]info{}
 	var nodes []string
-	for i, d := range devices {
-		if prepare := r.plugin.opts.Prepare; prepare != nil && !r.pool.DisableDeviceConfig {
+	for i, o := range devices {
+		d := o.Device
+		if prepare := r.plugin.opts.Prepare; prepare != nil && !o.Pool.DisableDeviceConfig {
 			if err := prepare(ctx, r.name, d); err != nil {
 				return nil, fmt.Errorf("prepare %s: %w", d.ID, err)
 			}
@@ -68,7 +69,7 @@ func (r *resource) allocate(ctx context.Context, ids []string) (*api.ContainerAl
 		}
 		answer.Envs[variable+"_"+strconv.Itoa(i)] = d.ID
 		var more []string
-		infos[d.ID], more = describe(r.pool, d)
+		infos[d.ID], more = describe(o.Pool, d)
 		nodes = append(nodes, more...)
 	}
 	slices.Sort(nodes)
@@ -80,15 +81,18 @@ func (r *resource) allocate(ctx context.Context, ids []string) (*api.ContainerAl
 	return answer, err
 }
 
-func (r *resource) lookUp(ids []string) ([]nic.Device, error) {
-	entries, _ := r.entries.Get()
-	var devices []nic.Device
+func (r *resource) lookUp(ids []string) ([]offer, error) {
+	entries, _ := r.offers.Get()
+	var devices []offer
 	for _, id := range ids {
-		i := slices.IndexFunc(entries, func(e pool.Entry) bool { return e.Device.ID == id })
+		i := slices.IndexFunc(entries, func(e offer) bool { return e.Device.ID == id })
 		if i < 0 {
 			return nil, fmt.Errorf("%w: %q is not in %s", nic.ErrNotFound, id, r.name)
 		}
-		devices = append(devices, entries[i].Device)
+		if entries[i].Cordon != nil { // kubelet has yet to hear of it
+			return nil, fmt.Errorf("%s: %w", id, netnsmove.ErrCordoned)
+		}
+		devices = append(devices, entries[i])
 	}
 	return devices, nil
 }

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/niclend/niclend/adapters/internal/devinfo"
-	"github.com/niclend/niclend/adapters/internal/pool"
 	"github.com/niclend/niclend/internal/statedir"
 	"github.com/niclend/niclend/nic"
 )
@@ -22,7 +21,7 @@ const deviceInfoRetry = time.Second
 func (r *resource) keepDeviceInfo(ctx context.Context) {
 	written := map[string]devinfo.PCI{}
 	for failing := false; ctx.Err() == nil; {
-		entries, changed := r.entries.Get()
+		entries, changed := r.offers.Get()
 		err := r.syncDeviceInfo(written, entries)
 		if err != nil && !failing {
 			r.log.Warn("cannot update a device-info file; will keep trying", "error", err)
@@ -45,7 +44,7 @@ func (r *resource) keepDeviceInfo(ctx context.Context) {
 
 // syncDeviceInfo writes the entries' files and removes the others. It keeps
 // written equal to what is on disk, so that the next call makes up for a failure.
-func (r *resource) syncDeviceInfo(written map[string]devinfo.PCI, entries []pool.Entry) error {
+func (r *resource) syncDeviceInfo(written map[string]devinfo.PCI, entries []offer) error {
 	var errs []error
 	unwanted := maps.Clone(written)
 	for _, e := range entries {

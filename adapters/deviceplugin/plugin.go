@@ -18,11 +18,15 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/niclend/niclend/adapters/internal/devinfo"
+	"github.com/niclend/niclend/adapters/internal/inventory"
+	"github.com/niclend/niclend/adapters/internal/kube"
 	"github.com/niclend/niclend/adapters/internal/metrics"
 	"github.com/niclend/niclend/adapters/internal/pool"
+	"github.com/niclend/niclend/internal/wait"
 	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
 )
@@ -30,18 +34,21 @@ import (
 // The defaults of Options. The prefix is the SR-IOV device plugin's, so that a
 // config written for it gives the same resource names.
 const (
-	DefaultResourcePrefix    = "intel.com"
+	DefaultResourcePrefix    = pool.DefaultPrefix
 	DefaultKubeletDir        = api.DevicePluginPath
 	DefaultDeviceInfoDir     = devinfo.DevicePluginDir
-	DefaultHealthGrace       = pool.DefaultGrace
-	DefaultHealthInterval    = pool.DefaultInterval
+	DefaultHealthGrace       = inventory.DefaultGrace
+	DefaultHealthInterval    = inventory.DefaultInterval
 	DefaultReconcileInterval = netnsmove.DefaultReconcileInterval
 )
 
-// Options configures a Plugin. Only Config is required.
+// Options configures a Plugin. Only Config or ConfigFile is required.
 type Options struct {
 	// Config is the text of a pool config: a resourceList in JSON or YAML.
 	Config []byte
+	// ConfigFile has that text instead, and is read again when it changes. A bad
+	// version leaves the last good one in force.
+	ConfigFile string
 	// ResourcePrefix is for the pools that name none.
 	ResourcePrefix string
 	// Core holds the state directory, which must be the CNI plugin's, the view of
@@ -49,6 +56,10 @@ type Options struct {
 	Core netnsmove.Options
 	// KubeletDir has kubelet's registration socket, and gets one for each pool.
 	KubeletDir string
+	// PodResourcesSocket is where kubelet says which devices its pods have. That tells a NIC
+	// that it has allocated from one that somebody else has taken. Empty means
+	// pod-resources/kubelet.sock beside KubeletDir.
+	PodResourcesSocket string
 	// DeviceInfoDir is where Multus looks for device-info files.
 	DeviceInfoDir string
 	// HealthGrace is how long a fault must last to make a NIC unhealthy. Negative
@@ -63,6 +74,9 @@ type Options struct {
 	Prepare PrepareFunc
 	// Metrics, if set, gets the plugin's Prometheus collectors.
 	Metrics prometheus.Registerer
+	// Events, if set, is used to tell pods of their NICs' faults, in the name of the node NodeName.
+	Events   typedcorev1.EventsGetter
+	NodeName string
 }
 
 // Plugin serves the pools of one config. It is safe for concurrent use.
@@ -71,8 +85,9 @@ type Plugin struct {
 	log       *slog.Logger
 	lender    *netnsmove.Lender
 	metrics   *metrics.Metrics
-	inventory pool.Inventory
-	resources []*resource
+	inventory inventory.Inventory
+	// resources are those that Run is serving. It is nil until Run has looked at the node.
+	resources wait.Latest[[]*resource]
 	// rdmaExclusive asks the kernel for its RDMA namespace mode.
 	rdmaExclusive func() (bool, error)
 }
@@ -91,31 +106,22 @@ func New(opts Options) (*Plugin, error) {
 	case opts.ReconcileInterval < 0:
 		return nil, fmt.Errorf("reconcile interval %v: it is negative", opts.ReconcileInterval)
 	}
-	log := cmp.Or(opts.Core.Logger, slog.New(slog.DiscardHandler))
-	config, err := pool.Load(opts.Config, log)
-	if err != nil {
-		return nil, err
-	}
+	var err error
 	if opts.KubeletDir, err = filepath.Abs(opts.KubeletDir); err != nil {
 		return nil, err
 	}
+	opts.PodResourcesSocket = cmp.Or(opts.PodResourcesSocket, filepath.Join(opts.KubeletDir, "../pod-resources/kubelet.sock"))
+	if opts.ConfigFile == "" && opts.Config == nil {
+		opts.Config = []byte{} // which is refused
+	}
 	p := &Plugin{
 		opts:          opts,
-		log:           log,
+		log:           cmp.Or(opts.Core.Logger, slog.New(slog.DiscardHandler)),
 		rdmaExclusive: func() (bool, error) { return nic.RDMAExclusive(opts.Core.Host) },
 	}
-	for _, spec := range config.Pools {
-		r := newResource(p, spec)
-		if spec.Children != nil {
-			return nil, fmt.Errorf("pool config: %s has children, which only the DRA driver offers", r.name)
-		}
-		if slices.ContainsFunc(p.resources, func(other *resource) bool { return other.name == r.name }) {
-			return nil, fmt.Errorf("pool config: two pools are named %s", r.name)
-		}
-		if len(r.socket) > maxSocketPath {
-			return nil, fmt.Errorf("kubelet directory %q: too long for a socket's path", opts.KubeletDir)
-		}
-		p.resources = append(p.resources, r)
+	source, err := inventory.NewSource(opts.Config, opts.ConfigFile, p.checkConfig, p.log)
+	if err != nil {
+		return nil, err
 	}
 	if p.lender, err = netnsmove.New(opts.Core); err != nil {
 		return nil, err
@@ -123,80 +129,117 @@ func New(opts Options) (*Plugin, error) {
 	if p.metrics, err = metrics.New(opts.Metrics, p.lender); err != nil {
 		return nil, err
 	}
-	p.inventory = pool.Inventory{Config: config, Lender: p.lender, Grace: opts.HealthGrace, Interval: opts.HealthInterval, Logger: p.log}
+	gauges, err := inventory.NewGauges(opts.Metrics, "device-plugin", opts.ResourcePrefix, source)
+	if err != nil {
+		return nil, err
+	}
+	p.inventory = inventory.Inventory{
+		Source: source, Lender: p.lender, Grace: opts.HealthGrace, Interval: opts.HealthInterval, Gauges: gauges, Logger: p.log,
+	}
 	return p, nil
+}
+
+func (p *Plugin) checkConfig(config *pool.Config) error {
+	names := p.names(config)
+	for i, name := range names {
+		switch {
+		case config.Pools[i].Children != nil:
+			return fmt.Errorf("%s has children, which only the DRA driver offers", name)
+		case slices.Contains(names[:i], name):
+			return fmt.Errorf("two pools are named %s", name)
+		case len(socketPath(p.opts.KubeletDir, name)) > maxSocketPath:
+			return fmt.Errorf("kubelet directory %q: too long for a socket's path", p.opts.KubeletDir)
+		}
+	}
+	return nil
+}
+
+func (p *Plugin) names(config *pool.Config) (names []string) {
+	for _, spec := range config.Pools {
+		names = append(names, spec.Resource(p.opts.ResourcePrefix))
+	}
+	return names
 }
 
 // Run serves until ctx ends, and then returns nil. It waits for kubelet, and
 // registers again whenever that restarts. While another instance on the node
 // serves a resource, it stands by to take over. Calls must not overlap.
 func (p *Plugin) Run(ctx context.Context) error {
+	defer p.resources.Set(nil)
 	group, ctx := errgroup.WithContext(ctx)
 	stray := make(chan struct{}, 1)
-	inventory := p.inventory
-	inventory.Stray = stray
-	group.Go(func() error {
-		return inventory.Run(ctx, func(entries []pool.Entry) {
-			for _, r := range p.resources {
-				r.update(entries)
-			}
-		})
-	})
+	node := p.inventory
+	node.Stray = stray
+	if p.opts.Events != nil {
+		node.Events = kube.NewEvents(ctx, p.opts.Events, "niclend-device-plugin", p.opts.NodeName, p.log)
+	}
+	var latest wait.Latest[inventory.Snapshot]
+	group.Go(func() error { return node.Run(ctx, latest.Set) })
 	group.Go(func() error {
 		netnsmove.Reconciler{Lender: p.lender, Interval: p.opts.ReconcileInterval, Wake: stray, AfterRound: p.metrics.Reconciled}.Run(ctx)
 		return nil
 	})
-	for _, r := range p.resources {
-		group.Go(func() error { return r.run(ctx) })
+	holders := holders{socket: p.opts.PodResourcesSocket, log: p.log}
+	for ctx.Err() == nil {
+		now, changed := latest.Get()
+		var again <-chan time.Time
+		if now.Config != nil {
+			offers, isSettled := holders.judge(ctx, now.Entries)
+			p.present(ctx, group, p.names(now.Config), offers)
+			if !isSettled {
+				again = time.After(2 * time.Second)
+			}
+		}
+		select {
+		case <-ctx.Done():
+		case <-changed:
+		case <-again:
+		}
 	}
 	return group.Wait()
+}
+
+// present gives each resource its offers. It starts the resources that are new, and
+// stops those that are neither named any longer nor have a NIC in a pod.
+func (p *Plugin) present(ctx context.Context, group *errgroup.Group, names []string, offers []offer) {
+	byName := map[string][]offer{}
+	for _, name := range names {
+		byName[name] = []offer{}
+	}
+	for _, o := range p.markUnsafe(offers) {
+		name := o.Pool.Resource(p.opts.ResourcePrefix)
+		byName[name] = append(byName[name], o)
+	}
+	var serving []*resource
+	for _, r := range p.resources.Value() {
+		if own, isWanted := byName[r.name]; isWanted {
+			r.offers.Set(own)
+			serving = append(serving, r)
+			delete(byName, r.name)
+		} else {
+			r.offers.Set([]offer{})
+			// Kubelet keeps the capacity of a plugin that just leaves, so let it hear of the empty list.
+			time.AfterFunc(time.Second, r.stop)
+		}
+	}
+	for name, own := range byName {
+		running, stop := context.WithCancel(ctx)
+		r := newResource(p, name, own, stop)
+		serving = append(serving, r)
+		group.Go(func() error { return r.run(running) })
+	}
+	p.resources.Set(serving)
 }
 
 // Ready returns nil if kubelet follows every resource, or another instance has
 // it and this one stands by. Otherwise it says why not.
 func (p *Plugin) Ready(ctx context.Context) error {
-	errs := []error{p.lender.Ready(ctx)}
-	for _, r := range p.resources {
+	errs, resources := []error{p.lender.Ready(ctx)}, p.resources.Value()
+	if resources == nil {
+		errs = append(errs, errors.New("not running, or the NICs have not been listed yet"))
+	}
+	for _, r := range resources {
 		errs = append(errs, r.ready())
 	}
 	return errors.Join(errs...)
-}
-
-// Selected is a NIC that the config selects.
-type Selected struct {
-	// Resource is its pool's full name, such as "amd.com/nic".
-	Resource string
-	Device   nic.Device
-	// Withheld says that kubelet is not told of the NIC at all.
-	Withheld bool
-	// Problem says why the NIC is withheld or unhealthy, with no grace period.
-	Problem string
-}
-
-// Resources returns the full names of the pools, in the config's order.
-func (p *Plugin) Resources() []string {
-	var names []string
-	for _, r := range p.resources {
-		names = append(names, r.name)
-	}
-	return names
-}
-
-// Select returns what the config selects on the node now, pool by pool. It
-// changes nothing, and works whether or not the plugin runs.
-func (p *Plugin) Select(ctx context.Context) ([]Selected, error) {
-	offered, withheld, err := p.inventory.Look(ctx)
-	if err != nil {
-		return nil, err
-	}
-	var all []Selected
-	for _, r := range p.resources {
-		for _, e := range r.own(offered) {
-			all = append(all, Selected{Resource: r.name, Device: e.Device, Problem: e.Fault})
-		}
-		for _, e := range r.own(withheld) {
-			all = append(all, Selected{Resource: r.name, Device: e.Device, Problem: e.Fault, Withheld: true})
-		}
-	}
-	return all, nil
 }

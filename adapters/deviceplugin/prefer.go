@@ -11,7 +11,7 @@ import (
 
 // GetPreferredAllocation picks the NICs that are nearest to each other.
 func (r *resource) GetPreferredAllocation(_ context.Context, request *api.PreferredAllocationRequest) (*api.PreferredAllocationResponse, error) {
-	entries, _ := r.entries.Get()
+	entries, _ := r.offers.Get()
 	// An error would fail the pod, so an unknown ID is merely far from all others.
 	places := map[string]*nic.PCI{}
 	for _, e := range entries {

@@ -49,15 +49,6 @@ func socketPath(dir, resource string) string {
 // run keeps the resource registered until ctx ends.
 func (r *resource) run(ctx context.Context) error {
 	defer r.unready.Set(errNotRunning)
-	// An empty first list would make kubelet reject the pods that have NICs.
-	if entries, changed := r.entries.Get(); entries == nil {
-		r.unready.Set(errors.New("the NICs have not been listed yet"))
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-changed:
-		}
-	}
 	release, err := r.takeOver(ctx)
 	if errors.Is(err, errNotRunning) {
 		return nil

@@ -1,17 +1,14 @@
 package deviceplugin
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
-	"slices"
 	"sync"
 
 	"google.golang.org/protobuf/proto"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
-	"github.com/niclend/niclend/adapters/internal/pool"
 	"github.com/niclend/niclend/internal/wait"
 )
 
@@ -20,48 +17,34 @@ type resource struct {
 	api.UnimplementedDevicePluginServer
 
 	plugin       *Plugin
-	pool         *pool.Pool
 	name, socket string
 	log          *slog.Logger
+	stop         context.CancelFunc
 
-	entries wait.Latest[[]pool.Entry] // nil until the first look at the node
+	offers  wait.Latest[[]offer]
 	unready wait.Latest[error]
 }
 
-func newResource(p *Plugin, spec *pool.Pool) *resource {
-	name := cmp.Or(spec.Prefix, p.opts.ResourcePrefix) + "/" + spec.Name
-	r := &resource{plugin: p, pool: spec, name: name, socket: socketPath(p.opts.KubeletDir, name), log: p.log.With("resource", name)}
+// newResource takes the first offers, since an empty first list would make kubelet reject the pods that have NICs.
+func newResource(p *Plugin, name string, offers []offer, stop context.CancelFunc) *resource {
+	r := &resource{plugin: p, name: name, socket: socketPath(p.opts.KubeletDir, name), log: p.log.With("resource", name), stop: stop}
+	r.offers.Set(offers)
 	r.unready.Set(errNotRunning)
+	if len(offers) == 0 {
+		r.log.Warn("the pool has no NIC on this node")
+	}
 	return r
 }
 
-// own picks this resource's entries, and marks those that it cannot hand out safely.
-func (r *resource) own(all []pool.Entry) []pool.Entry {
-	own := []pool.Entry{}
-	rdmaProblem := sync.OnceValue(r.plugin.rdmaProblem)
-	for _, e := range all {
-		if e.Pool != r.pool {
-			continue
+// markUnsafe marks the NICs that cannot be handed out safely.
+func (p *Plugin) markUnsafe(offers []offer) []offer {
+	rdmaProblem := sync.OnceValue(p.rdmaProblem)
+	for i, o := range offers {
+		if o.problem == "" && o.Pool.WantsRDMA(o.Device) && rdmaProblem() != nil {
+			offers[i].problem = rdmaProblem().Error()
 		}
-		if e.Fault == "" && r.pool.WantsRDMA(e.Device) && rdmaProblem() != nil {
-			e.Fault = rdmaProblem().Error()
-		}
-		own = append(own, e)
 	}
-	return own
-}
-
-func (r *resource) update(all []pool.Entry) {
-	own := r.own(all)
-	before, _ := r.entries.Get()
-	refused := func(e pool.Entry) bool { return e.Fault == errExclusive.Error() }
-	if slices.ContainsFunc(own, refused) && !slices.ContainsFunc(before, refused) {
-		r.log.Error("NICs are reported unhealthy", "reason", errExclusive)
-	}
-	if before == nil && len(own) == 0 {
-		r.log.Warn("the pool has no NIC on this node")
-	}
-	r.entries.Set(own)
+	return offers
 }
 
 func (r *resource) ready() error {
@@ -83,7 +66,7 @@ func (*resource) GetDevicePluginOptions(context.Context, *api.Empty) (*api.Devic
 func (r *resource) ListAndWatch(_ *api.Empty, stream api.DevicePlugin_ListAndWatchServer) error {
 	var sent *api.ListAndWatchResponse
 	for {
-		entries, changed := r.entries.Get()
+		entries, changed := r.offers.Get()
 		if list := r.list(entries); sent == nil || !proto.Equal(list, sent) {
 			if err := stream.Send(list); err != nil {
 				return err
@@ -98,14 +81,14 @@ func (r *resource) ListAndWatch(_ *api.Empty, stream api.DevicePlugin_ListAndWat
 	}
 }
 
-func (r *resource) list(entries []pool.Entry) *api.ListAndWatchResponse {
+func (r *resource) list(entries []offer) *api.ListAndWatchResponse {
 	list := &api.ListAndWatchResponse{}
 	for _, e := range entries {
 		d := &api.Device{ID: e.Device.ID, Health: api.Healthy}
-		if e.Fault != "" {
+		if e.problem != "" {
 			d.Health = api.Unhealthy
 		}
-		if pci := e.Device.PCI; pci != nil && pci.NUMANode >= 0 && !r.pool.ExcludeTopology {
+		if pci := e.Device.PCI; pci != nil && pci.NUMANode >= 0 && !e.Pool.ExcludeTopology {
 			d.Topology = &api.TopologyInfo{Nodes: []*api.NUMANode{{ID: int64(pci.NUMANode)}}}
 		}
 		list.Devices = append(list.Devices, d)

@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -17,10 +19,11 @@ import (
 	"github.com/niclend/niclend/adapters/dra/internal/publish"
 	"github.com/niclend/niclend/adapters/dra/internal/sandbox"
 	"github.com/niclend/niclend/adapters/internal/cdi"
+	"github.com/niclend/niclend/adapters/internal/complaint"
+	"github.com/niclend/niclend/adapters/internal/inventory"
 	"github.com/niclend/niclend/adapters/internal/kube"
 	"github.com/niclend/niclend/adapters/internal/metrics"
 	"github.com/niclend/niclend/adapters/internal/nriconn"
-	"github.com/niclend/niclend/adapters/internal/pool"
 	"github.com/niclend/niclend/internal/statedir"
 	"github.com/niclend/niclend/internal/wait"
 	"github.com/niclend/niclend/netnsmove"
@@ -32,15 +35,18 @@ const nriIndex = "10"
 // Driver serves one node. What it knows of claims is in files under the state
 // directory, which any number of instances may share. It is safe for concurrent use.
 type Driver struct {
-	opts  Options
-	pools *pool.Config
-	node  *claim.Node
+	opts     Options
+	pools    *inventory.Source
+	gauges   *inventory.Gauges
+	stateDir string
+	node     *claim.Node
 	// wake starts a round of reconciling, and swept tells that its first half is done.
 	wake, swept chan struct{}
 
-	lender     atomic.Pointer[netnsmove.Lender]
-	nri        atomic.Pointer[nriconn.Conn] // set by Run
-	registered atomic.Bool
+	lender        atomic.Pointer[netnsmove.Lender]
+	nri           atomic.Pointer[nriconn.Conn] // set by Run
+	registered    atomic.Bool
+	isWithholding atomic.Bool // NRIGrace is over, and the runtime has never been reached
 }
 
 // New checks the options. It touches neither the node nor the cluster.
@@ -58,7 +64,7 @@ func New(opts Options) (*Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Driver{opts: opts, pools: pool.Physical(), wake: make(chan struct{}, 1), swept: make(chan struct{}, 1)}
+	d := &Driver{opts: opts, stateDir: stateDir, wake: make(chan struct{}, 1), swept: make(chan struct{}, 1)}
 	d.lender.Store(lender)
 	d.node = &claim.Node{
 		Driver: opts.DriverName, Name: opts.NodeName, Client: opts.Client,
@@ -69,10 +75,11 @@ func New(opts Options) (*Driver, error) {
 		Lender: d.lender.Load, Wake: func() { wait.Nudge(d.wake) },
 		Log: cmp.Or(opts.Core.Logger, slog.New(slog.DiscardHandler)),
 	}
-	if opts.Pools != nil {
-		if d.pools, err = pool.Load(opts.Pools, d.node.Log); err != nil {
-			return nil, err
-		}
+	if d.pools, err = inventory.NewSource(opts.Pools, opts.PoolsFile, nil, d.node.Log); err != nil {
+		return nil, err
+	}
+	if d.gauges, err = inventory.NewGauges(opts.Metrics, opts.DriverName, opts.ResourcePrefix, d.pools); err != nil {
+		return nil, err
 	}
 	if d.node.Metrics, err = metrics.New(opts.Metrics, lender); err != nil {
 		return nil, err
@@ -110,7 +117,9 @@ func (d *Driver) Run(ctx context.Context) error {
 	parts.Go(func() { nri.Run(running) })
 	parts.Go(func() { statuses.Run(running) })
 	parts.Go(func() { d.reconcile(running, hooks) })
-	group.Go(func() error { return d.serve(running, group, attacher) })
+	mayOffer := &wait.Latest[publish.Permission]{}
+	parts.Go(func() { d.awaitRuntime(running, nri, mayOffer) })
+	group.Go(func() error { return d.serve(running, group, attacher, statuses, mayOffer) })
 	if err := group.Wait(); ctx.Err() == nil {
 		return err
 	}
@@ -127,15 +136,51 @@ func (d *Driver) Ready(ctx context.Context) error {
 	if !d.registered.Load() {
 		unregistered = errors.New("not registered with kubelet")
 	}
-	return errors.Join(unregistered, nri.Ready(), d.node.Lender().Ready(ctx))
+	return errors.Join(unregistered, cmp.Or(d.withholding(), nri.Ready()), d.node.Lender().Ready(ctx))
 }
 
 func (d *Driver) dataDir() string {
 	return filepath.Join(d.opts.KubeletDir, "plugins", d.opts.DriverName)
 }
 
+// awaitRuntime lets the driver offer its NICs once it has reached the runtime. Without
+// NRI no NIC gets into a pod, so a pod that was scheduled here would hang.
+func (d *Driver) awaitRuntime(ctx context.Context, nri *nriconn.Conn, mayOffer *wait.Latest[publish.Permission]) {
+	waiting, stop := context.WithCancel(ctx)
+	defer stop()
+	go func() {
+		select {
+		case <-nri.FirstConnected():
+			stop()
+		case <-waiting.Done():
+		}
+	}()
+	if wait.For(waiting, cmp.Or(d.opts.NRIGrace, 30*time.Second)) {
+		d.isWithholding.Store(true)
+		mayOffer.Set(publish.Denied)
+		why := d.withholding().Error()
+		d.node.Log.Error(why)
+		if err := complaint.Keep(waiting, d.stateDir, d.opts.DriverName, why); err != nil {
+			d.node.Log.Warn("could not tell niclend doctor of that", "error", err)
+		}
+	}
+	if ctx.Err() == nil {
+		d.isWithholding.Store(false)
+		mayOffer.Set(publish.Granted)
+	}
+}
+
+// withholding says why the driver offers nothing, or returns nil.
+func (d *Driver) withholding() error {
+	if !d.isWithholding.Load() {
+		return nil
+	}
+	return fmt.Errorf("the DRA driver %s offers no NIC, since it has never connected to NRI at %s; turn NRI on in the container runtime",
+		d.opts.DriverName, cmp.Or(d.opts.NRISocket, nriconn.DefaultSocket))
+}
+
 // serve does all that needs the API server, until ctx ends.
-func (d *Driver) serve(ctx context.Context, group *errgroup.Group, attacher *claim.Attacher) error {
+func (d *Driver) serve(ctx context.Context, group *errgroup.Group, attacher *claim.Attacher, statuses *claim.StatusWriter, mayOffer *wait.Latest[publish.Permission]) error {
 	nodeUID, addresses, err := kube.AwaitNode(ctx, d.opts.Client.CoreV1(), d.opts.NodeName, d.node.Log)
 	if err != nil {
 		return err
@@ -152,9 +197,15 @@ func (d *Driver) serve(ctx context.Context, group *errgroup.Group, attacher *cla
 	var offers wait.Latest[[]publish.Offer]
 	_, listed := offers.Get()
 	group.Go(func() error {
-		describer := publish.Describer{Driver: d.opts.DriverName, Attributes: d.opts.Attributes, Log: d.node.Log}
-		inventory := pool.Inventory{Config: d.pools, Lender: lender, Grace: d.opts.HealthGrace, Stray: d.wake, Logger: d.node.Log}
-		return inventory.Run(ctx, func(entries []pool.Entry) { offers.Set(describer.Offers(entries)) })
+		describer := publish.Describer{Driver: d.opts.DriverName, Prefix: d.opts.ResourcePrefix, Attributes: d.opts.Attributes, Log: d.node.Log}
+		node := inventory.Inventory{
+			Source: d.pools, Lender: lender, Grace: d.opts.HealthGrace, Interval: d.opts.HealthInterval,
+			Stray: d.wake, Events: d.node.Events, Gauges: d.gauges, Logger: d.node.Log,
+		}
+		return node.Run(ctx, func(now inventory.Snapshot) {
+			offers.Set(describer.Offers(now.Entries))
+			statuses.SetFaults(now.Entries)
+		})
 	})
 	select {
 	case <-listed: // Prepare needs the list
@@ -165,7 +216,7 @@ func (d *Driver) serve(ctx context.Context, group *errgroup.Group, attacher *cla
 		Node: d.node, Attacher: attacher, Offers: offers.Value, OnPrepare: hook(d.opts.Prepare), OnUnprepare: hook(d.opts.Unprepare),
 	}
 	group.Go(func() error { return d.followClaims(ctx, preparer) })
-	return d.serveKubelet(ctx, nodeUID, preparer, &offers)
+	return d.serveKubelet(ctx, nodeUID, preparer, publish.Publisher{Driver: d.opts.DriverName, Node: d.opts.NodeName, Offers: &offers, Permission: mayOffer, Claimed: d.node.Store.Devices})
 }
 
 // reconcile does what missed events and failed calls left undone, until ctx ends.

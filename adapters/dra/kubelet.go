@@ -21,12 +21,12 @@ import (
 )
 
 // serveKubelet publishes the offers and answers kubelet until ctx ends.
-func (d *Driver) serveKubelet(ctx context.Context, nodeUID types.UID, preparer claim.Preparer, offers *wait.Latest[[]publish.Offer]) error {
+func (d *Driver) serveKubelet(ctx context.Context, nodeUID types.UID, preparer claim.Preparer, publisher publish.Publisher) error {
 	if err := os.MkdirAll(d.dataDir(), 0o750); err != nil {
 		return err
 	}
 	registered := make(chan struct{}, 1)
-	publisher := publish.Publisher{Node: d.opts.NodeName, Offers: offers, Claimed: d.node.Store.Devices, Registered: registered}
+	publisher.Registered = registered
 	// This stands in for Helper.RegistrationStatus, which reads without a lock.
 	noteRegistration := func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
 		if status, ok := request.(*registerapi.RegistrationStatus); ok {
@@ -37,7 +37,7 @@ func (d *Driver) serveKubelet(ctx context.Context, nodeUID types.UID, preparer c
 	}
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	helper, err := kubeletplugin.Start(ctx, kubeletPlugin{publisher, preparer, fail},
+	helper, err := kubeletplugin.Start(ctx, kubeletPlugin{publisher, preparer, d.withholding, fail},
 		kubeletplugin.DriverName(d.opts.DriverName),
 		kubeletplugin.KubeClient(d.opts.Client),
 		kubeletplugin.NodeName(d.opts.NodeName),
@@ -61,11 +61,15 @@ func (d *Driver) serveKubelet(ctx context.Context, nodeUID types.UID, preparer c
 // kubeletPlugin has the methods that kubelet calls. Those for health are the Publisher's.
 type kubeletPlugin struct {
 	publish.Publisher
-	preparer claim.Preparer
-	fail     context.CancelCauseFunc
+	preparer    claim.Preparer
+	withholding func() error
+	fail        context.CancelCauseFunc
 }
 
 func (p kubeletPlugin) PrepareResourceClaims(ctx context.Context, claims []*resourceapi.ResourceClaim) (map[types.UID]kubeletplugin.PrepareResult, error) {
+	if err := p.withholding(); err != nil {
+		return nil, err
+	}
 	results := map[types.UID]kubeletplugin.PrepareResult{}
 	for _, c := range claims {
 		start := time.Now()

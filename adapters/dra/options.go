@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/niclend/niclend/adapters/dra/internal/claim"
+	"github.com/niclend/niclend/adapters/internal/pool"
 	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
 )
@@ -34,6 +35,12 @@ type Options struct {
 	// Pools is the content of a pool config, in JSON or YAML. Nil offers every
 	// physical NIC that the node can spare.
 	Pools []byte
+	// PoolsFile has that content instead, and is read again when it changes. A bad
+	// version leaves the last good one in force.
+	PoolsFile string
+	// ResourcePrefix is for the pools that name none. Empty means the device plugin's
+	// default, so that one config gives the same resource names under both.
+	ResourcePrefix string
 	// Core holds the state directory, the view of the host and the logger. The
 	// node's own addresses are added to the protected ones.
 	Core netnsmove.Options
@@ -53,9 +60,14 @@ type Options struct {
 	// NRIFailRequests asks the runtime to fail what the driver does not answer in
 	// time. A hung driver then keeps every pod on the node from starting.
 	NRIFailRequests bool
+	// NRIGrace is how long after its start the driver waits for its first connection to the
+	// runtime. Past that, it offers and prepares nothing until it has one. Zero means 30 seconds.
+	NRIGrace time.Duration
 	// HealthGrace is how long a fault must last before a NIC is unhealthy. Zero
 	// means a minute, and a negative value no time at all.
 	HealthGrace time.Duration
+	// HealthInterval is the pause between looks at the NICs in pods. Zero means 10 seconds.
+	HealthInterval time.Duration
 	// Metrics, if set, gets the driver's metrics.
 	Metrics prometheus.Registerer
 
@@ -98,6 +110,8 @@ func checkOptions(opts Options) error {
 	// CDI wants a vendor to start with a letter.
 	case len(name) > resourceapi.DriverNameMaxLength || len(validation.IsDNS1123Subdomain(name)) > 0 || name[0] < 'a':
 		return fmt.Errorf("driver name %q: want a domain in lower case that starts with a letter, of at most 63 characters", name)
+	case opts.ResourcePrefix != "" && !pool.ValidPrefix(opts.ResourcePrefix):
+		return fmt.Errorf("resource prefix %q: want a domain in lower case, outside kubernetes.io", opts.ResourcePrefix)
 	case opts.PodUID != "" && !claim.ValidUID(opts.PodUID):
 		return fmt.Errorf("pod UID %q: want letters, digits and hyphens", opts.PodUID)
 	}

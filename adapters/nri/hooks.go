@@ -12,20 +12,20 @@ import (
 )
 
 // track returns a pod's sandbox, or nil if it has no network namespace of its own.
-func (p *Plugin) track(pod *api.PodSandbox) *sandbox {
-	if nriconn.Netns(pod) == "" {
+func (p *Plugin) track(box nriconn.Sandbox, pod *api.PodSandbox) *sandbox {
+	if box.Netns == "" {
 		return nil
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	s := p.sandboxes[pod.GetId()]
+	s := p.sandboxes[box.ID]
 	if s == nil {
-		s = newSandbox(pod)
+		s = newSandbox(box, pod)
 		p.sandboxes[s.id] = s
 	}
 	// The first event can come before the runtime knows all of the pod's IPs.
-	if ips := pod.GetIps(); len(ips) > 0 && !slices.Equal(ips, *s.ips.Load()) {
-		s.ips.Store(&ips)
+	if len(box.IPs) > 0 && !slices.Equal(box.IPs, s.latest.Load().IPs) {
+		s.latest.Store(&box)
 		s.state.advance(fellBehind)
 		p.queue.Add(s.id)
 	}
@@ -33,13 +33,12 @@ func (p *Plugin) track(pod *api.PodSandbox) *sandbox {
 }
 
 // synchronize only notes what there is: the runtime gives it one request's time for all pods.
-func (p *Plugin) synchronize(_ context.Context, pods []*api.PodSandbox, _ []*api.Container) error {
+func (p *Plugin) synchronize(_ context.Context, pods []*api.PodSandbox, containers []*api.Container) error {
 	alive := map[string]bool{}
-	for _, pod := range pods {
-		if s := p.track(pod); s != nil {
-			alive[s.id] = true
-			p.queue.Add(s.id)
-		}
+	for _, box := range nriconn.Running(p.lender, pods, containers) {
+		p.track(box, pods[slices.IndexFunc(pods, func(pod *api.PodSandbox) bool { return pod.GetId() == box.ID })])
+		alive[box.ID] = true
+		p.queue.Add(box.ID)
 	}
 	p.mu.Lock()
 	for id, s := range p.sandboxes {
@@ -58,7 +57,7 @@ func (p *Plugin) synchronize(_ context.Context, pods []*api.PodSandbox, _ []*api
 // admit fails until the pod has had all its profiles once. From then on a bad
 // edit leaves it with the last good ones, and its containers may restart.
 func (p *Plugin) admit(ctx context.Context, pod *api.PodSandbox) error {
-	s := p.track(pod)
+	s := p.track(nriconn.Describe(p.lender, pod), pod)
 	if s == nil {
 		return nil
 	}
@@ -87,7 +86,7 @@ func (p *Plugin) admit(ctx context.Context, pod *api.PodSandbox) error {
 // createContainer covers a sandbox that started while the plugin was away, and
 // the routes of a NIC that has arrived since.
 func (p *Plugin) createContainer(ctx context.Context, pod *api.PodSandbox, _ *api.Container) error {
-	if s := p.track(pod); s != nil && s.state.is(settled) {
+	if s := p.track(nriconn.Describe(p.lender, pod), pod); s != nil && s.state.is(settled) {
 		return nil
 	}
 	return p.admit(ctx, pod)

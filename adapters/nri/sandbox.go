@@ -20,8 +20,8 @@ type sandbox struct {
 	pod   kube.Pod
 	netns string
 
-	ips   atomic.Pointer[[]string] // the last that the runtime gave; never nil
-	state standing
+	latest atomic.Pointer[nriconn.Sandbox] // with the last IPs that the runtime gave; never nil
+	state  standing
 
 	busy     chan struct{} // a lock that a deadline can give up on; guards the rest
 	identity identity
@@ -32,15 +32,15 @@ type sandbox struct {
 	reported string // the last event
 }
 
-func newSandbox(pod *api.PodSandbox) *sandbox {
+func newSandbox(box nriconn.Sandbox, pod *api.PodSandbox) *sandbox {
 	s := &sandbox{
-		id:       pod.GetId(),
-		pod:      nriconn.Pod(pod),
-		netns:    nriconn.Netns(pod),
+		id:       box.ID,
+		pod:      box.Pod,
+		netns:    box.Netns,
 		identity: newIdentity(pod.GetLabels(), pod.GetAnnotations()),
 		busy:     make(chan struct{}, 1),
 	}
-	s.ips.Store(new(pod.GetIps()))
+	s.latest.Store(&box)
 	return s
 }
 

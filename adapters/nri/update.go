@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"strings"
 	"time"
 
+	"github.com/niclend/niclend/adapters/internal/nriconn"
 	"github.com/niclend/niclend/netnsmove"
 )
 
@@ -99,6 +101,18 @@ func (p *Plugin) configureAndSave(ctx context.Context, s *sandbox) outcome {
 	return o
 }
 
+// inspect refuses a sandbox on which profiles would have no effect, and returns the addresses that kubelet probes it from.
+func (p *Plugin) inspect(box nriconn.Sandbox) ([]netip.Addr, error) {
+	if err := box.CheckKernelNetwork(p.lender); err != nil {
+		return nil, fmt.Errorf("it cannot be enforced: %w", err)
+	}
+	ips, err := box.PodIPs(p.lender)
+	if err != nil {
+		return nil, err
+	}
+	return nodeAddresses(ips)
+}
+
 // configure changes the pod's namespace and s.applied.
 func (p *Plugin) configure(ctx context.Context, s *sandbox) outcome {
 	wanted, err := p.source.wanted(ctx, s.pod.Namespace, s.identity, s.applied)
@@ -119,7 +133,7 @@ func (p *Plugin) configure(ctx context.Context, s *sandbox) outcome {
 		return outcome{err: wanted.blame(err)}
 	}
 	defer ns.Close()
-	node, err := nodeAddresses(*s.ips.Load())
+	node, err := p.inspect(*s.latest.Load())
 	if err != nil && len(wanted) > 0 {
 		return outcome{err: wanted.blame(err)}
 	}

@@ -1,6 +1,7 @@
 package namespace
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -29,7 +30,7 @@ func Reopen(path string, id ID) (*Handle, error) {
 	if !strings.HasPrefix(path, "/proc/") {
 		// A daemon that lacks the host's mount must not take a live pod for dead.
 		// EXDEV says that the path is a symbolic link into /proc.
-		if h, err = openAsInit(path, id); !errors.Is(err, unix.EXDEV) {
+		if h, err = openAsOthers(path, id); !errors.Is(err, unix.EXDEV) {
 			return h, err
 		}
 	}
@@ -59,11 +60,33 @@ func openAs(path string, id ID) (*Handle, error) {
 	return h, nil
 }
 
-// openAsInit is like openAs, with path as process 1 sees it. A process that may
+// openAsOthers is like openAs, with path as process 1 sees it. Where that is a plain file, the
+// runtime may have a mount namespace of its own, as on OpenShift, so every other view is tried.
+func openAsOthers(path string, id ID) (*Handle, error) {
+	h, err := openAsProcess("/proc/1", path, id)
+	_, own := os.Stat(path)
+	if _, inits := os.Stat("/proc/1/root" + path); !errors.Is(err, ErrGone) || own != nil && inits != nil {
+		return h, err
+	}
+	w, seen := walker{}, map[string]bool{}
+	for _, process := range w.numbered("/proc") {
+		view, err := os.Readlink(process + "/ns/mnt")
+		if !w.ok(err) || seen[view] {
+			continue
+		}
+		seen[view] = true
+		if h, err := openAsProcess(process, path, id); w.ok(err) {
+			return h, nil
+		}
+	}
+	return nil, cmp.Or(w.err, ErrGone)
+}
+
+// openAsProcess is like openAs, with path as another process sees it. A process that may
 // not look there has only its own view to go by.
-func openAsInit(path string, id ID) (*Handle, error) {
+func openAsProcess(process, path string, id ID) (*Handle, error) {
 	fd := -1
-	root, err := unix.Open("/proc/1/root", unix.O_PATH|unix.O_CLOEXEC, 0)
+	root, err := unix.Open(process+"/root", unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err == nil {
 		// A plain open would follow a link such as /var/run back into the caller's root.
 		fd, err = unix.Openat2(root, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT})
@@ -73,7 +96,7 @@ func openAsInit(path string, id ID) (*Handle, error) {
 	case isAbsent(err), errors.Is(err, fs.ErrPermission), errors.Is(err, unix.ENOSYS):
 		return nil, ErrGone
 	case err != nil:
-		return nil, &os.PathError{Op: "open", Path: "/proc/1/root" + path, Err: err}
+		return nil, &os.PathError{Op: "open", Path: process + "/root" + path, Err: err}
 	}
 	defer unix.Close(fd)
 	return openAs("/proc/self/fd/"+strconv.Itoa(fd), id)

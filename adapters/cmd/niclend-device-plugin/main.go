@@ -11,10 +11,12 @@ import (
 	"slices"
 	"time"
 
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+
 	"github.com/niclend/niclend/adapters/deviceplugin"
 	"github.com/niclend/niclend/adapters/internal/daemon"
+	"github.com/niclend/niclend/adapters/internal/kube"
 	"github.com/niclend/niclend/adapters/internal/terminal"
-	"github.com/niclend/niclend/internal/jsonconf"
 )
 
 func main() {
@@ -29,13 +31,17 @@ func main() {
 
 type config struct {
 	deviceplugin.Options
-	file, prepare string
+	prepare       string
+	cluster       kube.Flags
 	prepareLimit  time.Duration
-	check         bool
+	check, events bool
 }
 
 func (c *config) flags(set *flag.FlagSet) {
-	set.StringVar(&c.file, "config", "/etc/pcidp/config.json", "pool config `file`, in JSON or YAML")
+	set.StringVar(&c.ConfigFile, "config", "/etc/pcidp/config.json", "pool config `file`, in JSON or YAML, which is read again when it changes")
+	set.BoolVar(&c.events, "pod-events", false, "tell pods of their NICs' faults, through the API server")
+	c.cluster.Register(set)
+	set.StringVar(&c.PodResourcesSocket, "pod-resources-socket", "", "kubelet's `socket` that says which devices pods have (default: pod-resources/kubelet.sock beside --kubelet-dir)")
 	set.BoolVar(&c.check, "check", false, "check the config, print the NICs that it selects on this node, and exit")
 	set.StringVar(&c.ResourcePrefix, "resource-prefix", deviceplugin.DefaultResourcePrefix, "`domain` of the pools that have no resourcePrefix")
 	set.StringVar(&c.KubeletDir, "kubelet-dir", deviceplugin.DefaultKubeletDir, "`directory` of kubelet's device plugin sockets")
@@ -50,8 +56,15 @@ func (c *config) flags(set *flag.FlagSet) {
 func (c *config) setup(ctx context.Context, env daemon.Env) (_ []daemon.Part, err error) {
 	c.Core, c.Metrics = env.Core, env.Metrics
 	c.HealthGrace = cmp.Or(c.HealthGrace, -1) // as a flag, zero means none
-	if c.Config, err = jsonconf.ReadFile(c.file); err != nil {
-		return nil, fmt.Errorf("--config: %w", err)
+	if c.events && !c.check {
+		config, node, err := c.cluster.Resolve("niclend-device-plugin")
+		if err == nil {
+			c.Events, err = typedcorev1.NewForConfig(config)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("--pod-events: %w", err)
+		}
+		c.NodeName = node
 	}
 	if c.prepare != "" {
 		if c.Prepare, err = deviceplugin.Command(c.prepare, c.prepareLimit); err != nil {

@@ -2,11 +2,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"flag"
-	"fmt"
 	"os"
 	"runtime/debug"
+	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
@@ -15,18 +16,17 @@ import (
 	"github.com/niclend/niclend/adapters/dra"
 	"github.com/niclend/niclend/adapters/internal/cdi"
 	"github.com/niclend/niclend/adapters/internal/daemon"
+	"github.com/niclend/niclend/adapters/internal/inventory"
 	"github.com/niclend/niclend/adapters/internal/kube"
 	"github.com/niclend/niclend/adapters/internal/nriconn"
 	"github.com/niclend/niclend/adapters/internal/pool"
-	"github.com/niclend/niclend/adapters/internal/version"
-	"github.com/niclend/niclend/internal/jsonconf"
 )
 
 const program = "niclend-dra"
 
 type flags struct {
-	opts               dra.Options
-	kubeconfig, config string
+	opts    dra.Options
+	cluster kube.Flags
 }
 
 func main() {
@@ -43,9 +43,8 @@ func main() {
 }
 
 func (f *flags) register(set *flag.FlagSet) {
-	set.StringVar(&f.kubeconfig, "kubeconfig", "", "kubeconfig `file` (default: the pod's service account)")
-	set.StringVar(&f.config, "config", "", "pool config `file` (default: every physical NIC that the node can spare)")
-	set.StringVar(&f.opts.NodeName, "node-name", "", "this node's `name` (default: $NODE_NAME, or the host name)")
+	f.cluster.Register(set)
+	set.StringVar(&f.opts.PoolsFile, "config", "", "pool config `file`, which is read again when it changes (default: every physical NIC that the node can spare)")
 	set.StringVar(&f.opts.DriverName, "driver-name", dra.DefaultDriverName, "the driver's `name`")
 	set.StringVar(&f.opts.PodUID, "pod-uid", os.Getenv("POD_UID"), "`UID` of the driver's pod, which a rolling update needs; also from $POD_UID")
 	set.StringVar(&f.opts.KubeletDir, "kubelet-dir", "/var/lib/kubelet", "kubelet's root `directory`")
@@ -53,29 +52,23 @@ func (f *flags) register(set *flag.FlagSet) {
 	set.StringVar(&f.opts.NRISocket, "nri-socket", nriconn.DefaultSocket, "the runtime's NRI `socket`")
 	set.StringVar(&f.opts.CNIBinDir, "cni-bin-dir", "/opt/cni/bin", "`directory` of the host's CNI plugins, for classes that have ipam")
 	set.StringVar(&f.opts.HostRoot, "host-root", "", "the host's root `directory`, in which IPAM plugins run (default: this program's own)")
+	set.DurationVar(&f.opts.NRIGrace, "nri-grace", 30*time.Second, "`time` after its start in which the driver must connect to NRI, or offer nothing until it has")
+	set.StringVar(&f.opts.ResourcePrefix, "resource-prefix", pool.DefaultPrefix, "`domain` of the pools that have no resourcePrefix")
 	set.BoolVar(&f.opts.NRIFailRequests, "nri-fail-requests", false, "have the runtime fail any pod's start that the driver does not answer in time")
-	set.DurationVar(&f.opts.HealthGrace, "health-grace", pool.DefaultGrace, "`time` that a fault must last before a NIC is unhealthy")
+	set.DurationVar(&f.opts.HealthInterval, "health-interval", inventory.DefaultInterval, "pause between looks at the NICs in pods")
+	set.DurationVar(&f.opts.HealthGrace, "health-grace", inventory.DefaultGrace, "`time` that a fault must last before a NIC is unhealthy")
 }
 
 func (f *flags) setup(_ context.Context, env daemon.Env) (_ []daemon.Part, err error) {
 	klog.SetSlogLogger(env.Log)
 	opts := f.opts
 	opts.Core, opts.Metrics = env.Core, env.Metrics
-	if opts.HealthGrace == 0 {
-		opts.HealthGrace = -1
-	}
-	if f.config != "" {
-		if opts.Pools, err = jsonconf.ReadFile(f.config); err != nil {
-			return nil, fmt.Errorf("--config: %w", err)
-		}
-	}
-	if opts.NodeName, err = kube.NodeName(opts.NodeName); err != nil {
-		return nil, err
-	}
-	config, err := kube.Config(f.kubeconfig, program+"/"+version.String())
+	opts.HealthGrace = cmp.Or(opts.HealthGrace, -1) // as a flag, zero means none
+	config, node, err := f.cluster.Resolve(program)
 	if err != nil {
 		return nil, err
 	}
+	opts.NodeName = node
 	config.ContentType = runtime.ContentTypeProtobuf
 	if opts.Client, err = kubernetes.NewForConfig(config); err != nil {
 		return nil, err

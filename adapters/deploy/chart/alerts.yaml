@@ -19,6 +19,31 @@ groups:
         annotations:
           summary: "{{ $labels.interface }} of pod {{ $labels.pod_namespace }}/{{ $labels.pod_name }} has no carrier"
           description: Check the cable and switch port of NIC {{ $labels.device }} on node {{ $labels.node }}.
+      # A lost carrier has the alert above.
+      - alert: NiclendDeadNICInPod
+        expr: max by (node, device, pod_namespace, pod_name) (niclend_nic_unhealthy unless on (node, device) niclend_nic_carrier == 0)
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: NIC {{ $labels.device }} of pod {{ $labels.pod_namespace }}/{{ $labels.pod_name }} does not work
+          description: Run "niclend status" on node {{ $labels.node }} for the cause.
+      - alert: NiclendPoolEmpty
+        expr: max by (node, pool) (niclend_pool_nics_free + niclend_pool_nics_lent) == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Pool {{ $labels.pool }} of node {{ $labels.node }} has no NIC that a pod has or could have
+          description: Run "niclend list" on the node, which shows what is cordoned, unhealthy or missing.
+      - alert: NiclendPoolConfigInvalid
+        expr: min by (node, adapter) (niclend_pool_config_valid) == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The pool config of {{ $labels.adapter }} on node {{ $labels.node }} is bad
+          description: The last good one is in force, but only until the daemon restarts. Its log names the line.
       - alert: NiclendRecordsUnreadable
         expr: max by (node) (niclend_loans{state="damaged"} > 0 or niclend_records_readable == 0)
         for: 5m

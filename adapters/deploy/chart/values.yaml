@@ -26,6 +26,8 @@ devicePlugin:
   enabled: false
   # The pool config, as text or an object. Required.
   config: null
+  # Tell pods of their NICs' faults, which needs the right to write events.
+  podEvents: true
   metricsPort: 9841
   resources:
     requests: {cpu: 10m, memory: 48Mi}
@@ -58,6 +60,7 @@ protectedAddresses: []
 # Paths on the node.
 paths:
   state: /run/niclend # a network's niclend.stateDir must be the same
+  cordons: /var/lib/niclend/cordons # and so must its niclend.cordonDir
   kubelet: /var/lib/kubelet
   devicePlugins: /var/lib/kubelet/device-plugins # kubelet's --root-dir does not move it
   netns: /var/run/netns

@@ -87,6 +87,7 @@ spec:
             - recover
             - --watch
             - --state-dir=/run/niclend
+            - --cordon-dir=/var/lib/niclend/cordons
           resources:
             requests:
               cpu: 5m
@@ -102,9 +103,11 @@ spec:
             seLinuxOptions: {type: spc_t}
           volumeMounts:
             - {name: state, mountPath: "/run/niclend"}
+            - {name: cordons, mountPath: "/var/lib/niclend/cordons"}
             - {name: netns, mountPath: "/var/run/netns", readOnly: true, mountPropagation: HostToContainer}
             - {name: netns, mountPath: "/run/netns", readOnly: true, mountPropagation: HostToContainer}
       volumes:
         - {name: state, hostPath: {path: "/run/niclend", type: DirectoryOrCreate}}
+        - {name: cordons, hostPath: {path: "/var/lib/niclend/cordons", type: DirectoryOrCreate}}
         - {name: netns, hostPath: {path: "/var/run/netns", type: DirectoryOrCreate}}
         - {name: cni-bin, hostPath: {path: "/opt/cni/bin", type: DirectoryOrCreate}}

@@ -31,6 +31,38 @@ data:
           names: ["rail*"]
 ---
 # Source: niclend/templates/device-plugin.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: niclend-device-plugin
+  labels:
+    app.kubernetes.io/name: niclend
+    app.kubernetes.io/instance: "niclend"
+    app.kubernetes.io/component: device-plugin
+rules:
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+---
+# Source: niclend/templates/device-plugin.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: niclend-device-plugin
+  labels:
+    app.kubernetes.io/name: niclend
+    app.kubernetes.io/instance: "niclend"
+    app.kubernetes.io/component: device-plugin
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: niclend-device-plugin
+subjects:
+  - kind: ServiceAccount
+    name: niclend-device-plugin
+    namespace: "kube-system"
+---
+# Source: niclend/templates/device-plugin.yaml
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -59,13 +91,12 @@ spec:
         app.kubernetes.io/instance: niclend
         app.kubernetes.io/name: niclend
       annotations:
-        checksum/config: 7bbd3c23293f053d1cde056aa06780102c05b8095b9cb5acce6aa5fcb775f284
         prometheus.io/port: "9841"
         prometheus.io/scrape: "true"
         tolerate-missing-nri-plugins.noderesource.dev: "true"
     spec:
       serviceAccountName: niclend-device-plugin
-      automountServiceAccountToken: false
+      automountServiceAccountToken: true
       enableServiceLinks: false
       hostNetwork: true
       hostPID: true
@@ -83,7 +114,10 @@ spec:
           command: [niclend-device-plugin]
           args:
             - --kubelet-dir=/var/lib/kubelet/device-plugins
+            - --pod-resources-socket=/var/lib/kubelet/pod-resources/kubelet.sock
+            - --pod-events=true
             - --state-dir=/run/niclend
+            - --cordon-dir=/var/lib/niclend/cordons
             - --probe-socket=/probe/socket
             - --log-level=info
             - --log-format=text
@@ -119,16 +153,20 @@ spec:
             seLinuxOptions: {type: spc_t}
           volumeMounts:
             - {name: state, mountPath: "/run/niclend"}
+            - {name: cordons, mountPath: "/var/lib/niclend/cordons"}
             - {name: device-plugins, mountPath: "/var/lib/kubelet/device-plugins"}
             - {name: device-info, mountPath: "/var/run/k8s.cni.cncf.io/devinfo/dp"}
+            - {name: pod-resources, mountPath: "/var/lib/kubelet/pod-resources", readOnly: true}
             - {name: netns, mountPath: "/var/run/netns", readOnly: true, mountPropagation: HostToContainer}
             - {name: netns, mountPath: "/run/netns", readOnly: true, mountPropagation: HostToContainer}
             - {name: probe, mountPath: /probe}
             - {name: config, mountPath: /etc/niclend, readOnly: true}
       volumes:
         - {name: state, hostPath: {path: "/run/niclend", type: DirectoryOrCreate}}
+        - {name: cordons, hostPath: {path: "/var/lib/niclend/cordons", type: DirectoryOrCreate}}
         - {name: device-plugins, hostPath: {path: "/var/lib/kubelet/device-plugins", type: DirectoryOrCreate}}
         - {name: device-info, hostPath: {path: "/var/run/k8s.cni.cncf.io/devinfo/dp", type: DirectoryOrCreate}}
+        - {name: pod-resources, hostPath: {path: "/var/lib/kubelet/pod-resources", type: DirectoryOrCreate}}
         - {name: netns, hostPath: {path: "/var/run/netns", type: DirectoryOrCreate}}
         - {name: probe, emptyDir: {}}
         - {name: config, configMap: {name: niclend-device-plugin}}

@@ -118,6 +118,7 @@ spec:
             - --cni-bin-dir=/opt/cni/bin
             - --host-root=/proc/1/root
             - --state-dir=/run/niclend
+            - --cordon-dir=/var/lib/niclend/cordons
             - --probe-socket=/probe/socket
             - --log-level=info
             - --log-format=text
@@ -152,6 +153,7 @@ spec:
             seLinuxOptions: {type: spc_t}
           volumeMounts:
             - {name: state, mountPath: "/run/niclend"}
+            - {name: cordons, mountPath: "/var/lib/niclend/cordons"}
             - {name: plugin, mountPath: "/var/lib/kubelet/plugins/niclend.dev"}
             - {name: registry, mountPath: "/var/lib/kubelet/plugins_registry"}
             - {name: cdi, mountPath: "/var/run/cdi"}
@@ -161,6 +163,7 @@ spec:
             - {name: probe, mountPath: /probe}
       volumes:
         - {name: state, hostPath: {path: "/run/niclend", type: DirectoryOrCreate}}
+        - {name: cordons, hostPath: {path: "/var/lib/niclend/cordons", type: DirectoryOrCreate}}
         - {name: plugin, hostPath: {path: "/var/lib/kubelet/plugins/niclend.dev", type: DirectoryOrCreate}}
         - {name: registry, hostPath: {path: "/var/lib/kubelet/plugins_registry", type: DirectoryOrCreate}}
         - {name: cdi, hostPath: {path: "/var/run/cdi", type: DirectoryOrCreate}}

@@ -102,6 +102,7 @@ spec:
           args:
             - --nri-socket=/var/run/nri/nri.sock
             - --state-dir=/run/niclend
+            - --cordon-dir=/var/lib/niclend/cordons
             - --probe-socket=/probe/socket
             - --log-level=info
             - --log-format=text
@@ -136,12 +137,14 @@ spec:
             seLinuxOptions: {type: spc_t}
           volumeMounts:
             - {name: state, mountPath: "/run/niclend"}
+            - {name: cordons, mountPath: "/var/lib/niclend/cordons"}
             - {name: nri, mountPath: "/var/run/nri", readOnly: true}
             - {name: netns, mountPath: "/var/run/netns", readOnly: true, mountPropagation: HostToContainer}
             - {name: netns, mountPath: "/run/netns", readOnly: true, mountPropagation: HostToContainer}
             - {name: probe, mountPath: /probe}
       volumes:
         - {name: state, hostPath: {path: "/run/niclend", type: DirectoryOrCreate}}
+        - {name: cordons, hostPath: {path: "/var/lib/niclend/cordons", type: DirectoryOrCreate}}
         - {name: nri, hostPath: {path: "/var/run/nri", type: DirectoryOrCreate}}
         - {name: netns, hostPath: {path: "/var/run/netns", type: DirectoryOrCreate}}
         - {name: probe, emptyDir: {}}

@@ -5,10 +5,12 @@ package cdi
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 
+	"golang.org/x/sys/unix"
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
 	"github.com/niclend/niclend/internal/statedir"
@@ -33,6 +35,9 @@ type Gate struct {
 	// container, and the runtime deletes it with the sandbox. So a spec that
 	// nobody was there to remove starts no container in the next sandbox.
 	Netns, NetnsMount string
+	// HasUserNamespace says that the runtime will map the IDs of each mount, which a
+	// namespace's file does not allow. A hook then looks for Netns, and File is mounted in its place.
+	HasUserNamespace bool
 	// File is mounted read-only at FileMount in each container.
 	File, FileMount string
 	Devices         []Device
@@ -61,12 +66,17 @@ func (d Dir) Open(key string, g Gate) error {
 			{HostPath: g.Netns, ContainerPath: g.NetnsMount, Options: []string{"bind"}},
 			{HostPath: g.File, ContainerPath: g.FileMount, Options: []string{"bind", "ro", "nosuid", "nodev", "noexec"}},
 		}}
+		if g.HasUserNamespace {
+			const check = `test -e "$0" || { echo "the sandbox that had the claim's NICs is gone" >&2; exit 1; }`
+			edits.Mounts[0].HostPath, edits.Mounts[0].Options = g.File, edits.Mounts[1].Options
+			edits.Hooks = []*specs.Hook{{HookName: "createRuntime", Path: "/bin/sh", Args: []string{"sh", "-c", check, g.Netns}}}
+		}
 		for _, node := range device.Nodes {
 			edits.DeviceNodes = append(edits.DeviceNodes, &specs.DeviceNode{Path: node, Permissions: "rw"})
 		}
 		spec.Devices = append(spec.Devices, specs.Device{Name: device.Name, ContainerEdits: edits})
 	}
-	if err := WriteJSON(d.file(key), spec); err != nil {
+	if err := writeJSON(d.file(key), spec); err != nil {
 		return fmt.Errorf("write CDI spec: %w", err)
 	}
 	return nil
@@ -86,9 +96,26 @@ func (d Dir) Close(key string) error {
 	return nil
 }
 
-// WriteJSON replaces a file so that no reader sees a part of it. Any user may
-// read it, as a container's must.
-func WriteJSON(path string, v any) error {
+// WriteForContainers writes a JSON file that any container may read, whatever its user and SELinux level.
+func WriteForContainers[T any](path string, content T) error {
+	const attribute, label = "security.selinux", "system_u:object_r:container_file_t:s0"
+	if err := writeJSON(path, content); err != nil {
+		return err
+	}
+	_, err := unix.Getxattr(filepath.Dir(path), attribute, nil)
+	if errors.Is(err, unix.ENODATA) || errors.Is(err, unix.ENOTSUP) { // the node has no SELinux
+		return nil
+	} else if err == nil {
+		err = unix.Setxattr(path, attribute, []byte(label), 0)
+	}
+	if err != nil {
+		return fmt.Errorf("give %s an SELinux label: %w", path, err)
+	}
+	return nil
+}
+
+// writeJSON replaces a file so that no reader sees a part of it.
+func writeJSON[T any](path string, v T) error {
 	data, err := json.MarshalIndent(v, "", "  ")
 	if err != nil {
 		return err

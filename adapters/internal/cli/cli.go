@@ -49,10 +49,10 @@ type app struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
 
-	stateDir, sysfs, output string
-	owners                  owners.Options
-	protected               []string
-	verbose                 bool
+	stateDir, cordonDir, sysfs, output string
+	owners                             owners.Options
+	protected                          []string
+	verbose                            bool
 
 	// open sets these.
 	host   nic.Options
@@ -105,6 +105,7 @@ device or path under /sys.`,
 	flags := root.PersistentFlags()
 	flags.StringVarP(&a.output, "output", "o", "table", "output `format`: table or json")
 	flags.StringVar(&a.stateDir, "state-dir", netnsmove.DefaultStateDir, "`directory` of the loan records")
+	flags.StringVar(&a.cordonDir, "cordon-dir", netnsmove.DefaultCordonDir, "`directory` of the cordons")
 	flags.StringVar(&a.sysfs, "sysfs", "/sys", "`directory` where sysfs is mounted")
 	flags.StringSliceVar(&a.protected, "protected-address", nil, "protect the NIC that has this `IP` (repeatable)")
 	var shared flag.FlagSet
@@ -113,7 +114,7 @@ device or path under /sys.`,
 	flags.BoolVarP(&a.verbose, "verbose", "v", false, "log each step to standard error")
 	completeWith(root, "output", "table", "json")
 	root.AddCommand(a.listCommand(), a.showCommand(), a.topologyCommand(), a.lendCommand(), a.returnCommand(),
-		a.runCommand(), a.statusCommand(), a.recoverCommand(), a.forgetCommand(), a.doctorCommand(),
+		a.runCommand(), a.statusCommand(), a.recoverCommand(), a.forgetCommand(), a.cordonCommand(), a.uncordonCommand(), a.doctorCommand(),
 		a.installCNICommand(), a.uninstallCNICommand())
 	return root
 }
@@ -143,7 +144,7 @@ func (a *app) open() error {
 		a.level.Set(slog.LevelDebug)
 	}
 	a.log = slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: &a.level}))
-	a.lender, err = netnsmove.New(a.owners.Apply(netnsmove.Options{StateDir: a.stateDir, Host: a.host, Logger: a.log}))
+	a.lender, err = netnsmove.New(a.owners.Apply(netnsmove.Options{StateDir: a.stateDir, CordonDir: a.cordonDir, Host: a.host, Logger: a.log}))
 	return err
 }
 
@@ -164,6 +165,7 @@ func classify(err error, command string) (int, string) {
 		{ipstate.ErrNewerFormat, exitFailure, "Use the release of niclend that made the loan."},
 		{ipstate.ErrDamaged, exitUnfinished, "Set the NIC up by hand, then drop its record with 'niclend forget'."},
 		{netnsmove.ErrProtected, exitRefused, "If the node can do without it, add --allow-protected."},
+		{netnsmove.ErrCordoned, exitRefused, "'niclend uncordon' puts a NIC back into service."},
 		{netnsmove.ErrNameTaken, exitRefused, "Choose another name with --name."},
 		{netnsmove.ErrUnavailable, exitRefused, "'niclend list --lendable' shows the NICs that can be lent."},
 		{nic.ErrAmbiguous, exitUsage, "Name it by the ID that 'niclend list' shows."},

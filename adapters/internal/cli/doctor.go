@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
+	"github.com/niclend/niclend/adapters/internal/complaint"
 	"github.com/niclend/niclend/adapters/internal/terminal"
 	"github.com/niclend/niclend/nic"
 )
@@ -150,7 +151,7 @@ func (d *doctor) checkLoans(ctx context.Context) (findings []finding) {
 	return findings
 }
 
-func (d *doctor) checkNICs(ctx context.Context) []finding {
+func (d *doctor) checkNICs(ctx context.Context) (findings []finding) {
 	var err error
 	if d.nics, err = d.inventory(ctx); err != nil {
 		return found(failed, "Check --sysfs and --state-dir.", "%v", err)
@@ -159,6 +160,17 @@ func (d *doctor) checkNICs(ctx context.Context) []finding {
 	spare := slices.DeleteFunc(slices.Clone(d.nics), func(n listed) bool { return n.State == "protected" })
 	if len(spare) == 0 {
 		return found(warning, "'niclend list' gives the reasons. In a container, use the host's network.", "none can be lent")
+	}
+	for _, n := range spare {
+		if n.Cordon != nil {
+			findings = append(findings, found(warning, "When it is fit again, run 'niclend uncordon "+n.Cordon.ID+"'.", "%s is %s", n.label(), n.cordonText())...)
+		}
+		if n.isAiling() && !n.hasBadRecord() {
+			findings = append(findings, found(warning, "Check the NIC, its cable and its switch port.", "%s is %s", n.label(), n.faultText())...)
+		}
+	}
+	if len(findings) > 0 {
+		return findings
 	}
 	return found(passed, "", "%d can be lent or are lent", len(spare))
 }
@@ -179,6 +191,11 @@ func (d *doctor) checkRDMA(context.Context) []finding {
 }
 
 func (d *doctor) checkNRI(ctx context.Context) []finding {
+	const fix = `The DRA driver and the NRI plugin need it: set disable = false under [plugins."io.containerd.nri.v1.nri"] ` +
+		"in containerd's config, or enable_nri = true in CRI-O's, and restart the runtime."
+	if complaints := complaint.Read(d.stateDir); len(complaints) > 0 {
+		return found(failed, fix, "%s", strings.Join(complaints, "; "))
+	}
 	conn, err := (&net.Dialer{Timeout: 5 * time.Second}).DialContext(ctx, "unix", d.nriSocket)
 	if err == nil {
 		_ = conn.Close()
@@ -188,6 +205,5 @@ func (d *doctor) checkNRI(ctx context.Context) []finding {
 	if d.needsNRI {
 		result = failed
 	}
-	return found(result, `The DRA driver and the NRI plugin need it: set disable = false under [plugins."io.containerd.nri.v1.nri"] `+
-		"in containerd's config, or enable_nri = true in CRI-O's, and restart the runtime.", "%v", err)
+	return found(result, fix, "%v", err)
 }

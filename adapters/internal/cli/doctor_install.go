@@ -30,7 +30,7 @@ func (d *doctor) checkPools(context.Context) (findings []finding) {
 			config, err = pool.Parse(data)
 		}
 		if err != nil {
-			findings = append(findings, found(failed, "Correct the file; the daemon will not start with it.", "%s: %v", path, err)...)
+			findings = append(findings, found(failed, "Correct the file; the daemon will not start with it, or reload it.", "%s: %v", path, err)...)
 			continue
 		}
 		d.pools = append(d.pools, poolFile{path, config})

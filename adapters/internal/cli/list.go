@@ -21,9 +21,11 @@ import (
 // listed is a NIC with its loans. One that is away is described as it was on the host.
 type listed struct {
 	nic.Device
-	// State is "free", "protected", "unavailable", "shared" or the phase of its loan.
-	State string           `json:"state"`
-	Loans []netnsmove.Loan `json:"loans,omitempty"`
+	// State is "free", "protected", "unavailable", "cordoned", "shared" or the phase of its loan.
+	State  string            `json:"state"`
+	Loans  []netnsmove.Loan  `json:"loans,omitempty"`
+	Fault  netnsmove.Fault   `json:"fault,omitzero"`
+	Cordon *netnsmove.Cordon `json:"cordon,omitempty"`
 	// Outstanding is what the last return left to others and is not back. Only show sets it.
 	Outstanding []ipstate.Item `json:"outstanding,omitempty"`
 }
@@ -75,12 +77,14 @@ func (a *app) unlessDenied(err error, hasNICs bool) error {
 }
 
 func describe(n netnsmove.NIC) listed {
-	l := listed{Device: n.Device, State: "free", Loans: n.Loans}
+	l := listed{Device: n.Device, State: "free", Loans: n.Loans, Fault: n.Fault, Cordon: n.Cordon}
 	switch {
 	case len(n.Loans) > 0 && n.Loans[0].Child != nil:
 		l.State = "shared"
 	case len(n.Loans) > 0:
 		l.State = string(n.Loans[0].Phase)
+	case n.Cordon != nil:
+		l.State = "cordoned"
 	case n.Device.Unavailable != "":
 		l.State = "unavailable"
 	case n.Device.Protected != "":
@@ -95,7 +99,17 @@ func (n listed) isAway() bool {
 }
 
 func (n listed) stateText() string {
+	parts := []string{n.useText(), n.cordonText(), n.faultText()}
+	if n.State == "unavailable" { // such as a bridge without ports, which has no carrier
+		parts = parts[:1]
+	}
+	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), "; ")
+}
+
+func (n listed) useText() string {
 	switch {
+	case n.State == "cordoned":
+		return ""
 	case n.State == "protected":
 		return "protected: " + n.Protected
 	case n.State == "unavailable":
@@ -104,6 +118,11 @@ func (n listed) stateText() string {
 		return n.State
 	}
 	return n.State + ": " + strings.Join(each(n.Loans, func(l netnsmove.Loan) string { return cmp.Or(podOf(l), shortOwner(l.Owner)) }), ", ")
+}
+
+// isAiling reports whether a NIC that pods can have, or have, is unhealthy.
+func (n listed) isAiling() bool {
+	return n.Fault.Cause != "" && n.State != "unavailable" && n.State != "protected"
 }
 
 func (n listed) link() string {

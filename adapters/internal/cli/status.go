@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -13,7 +14,7 @@ import (
 func (a *app) statusCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:               "status",
-		Short:             "Show who holds what, since when, and what is unfinished",
+		Short:             "Show who holds what, since when, and what is unfinished, cordoned or unhealthy",
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -21,28 +22,78 @@ func (a *app) statusCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.print(orEmpty(loans), func(w terminal.Table) {
-				if len(loans) == 0 {
-					w.Line("Nothing is lent.")
-					return
-				}
-				row(w, "LOAN", "NAME", "PHASE", "AGE", "BY", "OWNER", "POD", "AS", "ADDRESSES")
-				for _, l := range loans {
-					row(w, l.ID, l.Device.Name, string(l.Phase), age(l.Since), l.Labels.Manager, shortOwner(l.Owner), podOf(l),
-						l.Interface.Name, brief(l.Interface.Addresses))
-				}
-				for _, l := range loans {
-					if problem, fix := a.trouble(cmd.Context(), l); problem != "" {
-						w.Line()
-						w.Linef("%s: %s. %s", l.ID, problem, fix)
-					}
-					for _, item := range l.Unfinished {
-						w.Linef("  - %s", item)
-					}
-				}
+			nics, err := a.inventory(cmd.Context())
+			if err != nil {
+				a.warnf("cordons and faults are not shown: %v", err)
+			}
+			return a.print(withConditions(loans, nics), func(w terminal.Table) {
+				a.printLoans(cmd.Context(), w, loans)
+				printConditions(w, nics)
 			})
 		},
 	}
+}
+
+// loanStatus is a loan with the condition of its NIC.
+type loanStatus struct {
+	netnsmove.Loan
+	Fault  netnsmove.Fault   `json:"fault,omitzero"`
+	Cordon *netnsmove.Cordon `json:"cordon,omitempty"`
+}
+
+func withConditions(loans []netnsmove.Loan, nics []listed) []loanStatus {
+	all := make([]loanStatus, len(loans))
+	for i, loan := range loans {
+		all[i].Loan = loan
+		if j := slices.IndexFunc(nics, func(n listed) bool { return n.ID == loan.Device.ID }); j >= 0 {
+			all[i].Fault, all[i].Cordon = nics[j].Fault, nics[j].Cordon
+		}
+	}
+	return all
+}
+
+func (a *app) printLoans(ctx context.Context, w terminal.Table, loans []netnsmove.Loan) {
+	if len(loans) == 0 {
+		w.Line("Nothing is lent.")
+		return
+	}
+	row(w, "LOAN", "NAME", "PHASE", "AGE", "BY", "OWNER", "POD", "AS", "ADDRESSES")
+	for _, l := range loans {
+		row(w, l.ID, l.Device.Name, string(l.Phase), age(l.Since), l.Labels.Manager, shortOwner(l.Owner), podOf(l),
+			l.Interface.Name, brief(l.Interface.Addresses))
+	}
+	for _, l := range loans {
+		if problem, fix := a.trouble(ctx, l); problem != "" {
+			w.Line()
+			w.Linef("%s: %s. %s", l.ID, problem, fix)
+		}
+		for _, item := range l.Unfinished {
+			w.Linef("  - %s", item)
+		}
+	}
+}
+
+func printConditions(w terminal.Table, nics []listed) {
+	var lines []string
+	for _, n := range nics {
+		if n.Cordon != nil {
+			lines = append(lines, n.label()+" is "+n.cordonText())
+		}
+		if n.isAiling() && !n.hasBadRecord() {
+			lines = append(lines, n.label()+" is "+n.faultText())
+		}
+	}
+	if len(lines) > 0 {
+		w.Line()
+	}
+	for _, line := range lines {
+		w.Line(line)
+	}
+}
+
+// hasBadRecord reports whether a NIC's fault is one that its loan's trouble tells of.
+func (n listed) hasBadRecord() bool {
+	return slices.ContainsFunc(n.Loans, func(l netnsmove.Loan) bool { return len(l.Unfinished) > 0 })
 }
 
 // trouble says what is wrong with a loan and what to do, or nothing.

@@ -18,19 +18,20 @@ import (
 
 // flags are those of every daemon.
 type flags struct {
-	stateDir, sysfs    string
-	nodeIP             string
-	protected          []netip.Addr
-	owners             owners.Options
-	level              slog.Level
-	logFormat          string
-	listen             string
-	probe, probeSocket string
-	version            bool
+	stateDir, cordonDir, sysfs string
+	nodeIP                     string
+	protected                  []netip.Addr
+	owners                     owners.Options
+	level                      slog.Level
+	logFormat                  string
+	listen                     string
+	probe, probeSocket         string
+	version                    bool
 }
 
 func (f *flags) register(set *flag.FlagSet) {
 	set.StringVar(&f.stateDir, "state-dir", netnsmove.DefaultStateDir, "`directory` of loan records, shared by all niclend programs on the node")
+	set.StringVar(&f.cordonDir, "cordon-dir", netnsmove.DefaultCordonDir, "`directory` of cordons, likewise shared")
 	set.StringVar(&f.sysfs, "sysfs", "/sys", "`directory` where the host's sysfs is mounted")
 	set.StringVar(&f.nodeIP, "node-ip", os.Getenv("NODE_IP"), "the node's `addresses`, whose NICs are never lent; also from $NODE_IP")
 	set.Func("protected-address", "never lend the NICs that have these `addresses`; may be repeated", f.protect)
@@ -91,8 +92,9 @@ func (f *flags) logger(w io.Writer) *slog.Logger {
 
 func (f *flags) core(log *slog.Logger) netnsmove.Options {
 	return f.owners.Apply(netnsmove.Options{
-		StateDir: f.stateDir,
-		Host:     nic.Options{SysfsRoot: f.sysfs, ProtectedAddresses: f.protected},
-		Logger:   log,
+		StateDir:  f.stateDir,
+		CordonDir: f.cordonDir,
+		Host:      nic.Options{SysfsRoot: f.sysfs, ProtectedAddresses: f.protected},
+		Logger:    log,
 	})
 }

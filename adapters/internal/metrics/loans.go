@@ -17,7 +17,7 @@ const scrapeLimit = 5 * time.Second
 type loans struct {
 	lender                *netnsmove.Lender
 	readable, count, left *prometheus.Desc
-	up, carrier           *prometheus.Desc
+	up, carrier, cordoned *prometheus.Desc
 	counters              []linkCounter
 }
 
@@ -37,9 +37,10 @@ func newLoans(lender *netnsmove.Lender) *loans {
 	type status = netnsmove.LinkStatus
 	return &loans{
 		lender:   lender,
-		readable: prometheus.NewDesc("niclend_records_readable", "Whether the loan records could be listed.", nil, nil),
+		readable: prometheus.NewDesc("niclend_records_readable", "Whether the loan records and the cordons could be listed.", nil, nil),
 		count:    prometheus.NewDesc("niclend_loans", "Loans on the node, by state.", []string{"state"}, nil),
 		left:     prometheus.NewDesc("niclend_unfinished_return_age_seconds", "How long a NIC has been on its way back.", []string{"device"}, nil),
+		cordoned: prometheus.NewDesc("niclend_nic_cordoned", "A NIC is out of service.", []string{"device"}, nil),
 		up:       ofLink("up", "Whether a lent NIC is set up in its pod."),
 		carrier:  ofLink("carrier", "Whether a lent NIC has carrier."),
 		counters: []linkCounter{
@@ -56,7 +57,7 @@ func newLoans(lender *netnsmove.Lender) *loans {
 }
 
 func (l *loans) describe(ch chan<- *prometheus.Desc) {
-	for _, d := range []*prometheus.Desc{l.readable, l.count, l.left, l.up, l.carrier} {
+	for _, d := range []*prometheus.Desc{l.readable, l.count, l.left, l.up, l.carrier, l.cordoned} {
 		ch <- d
 	}
 	for _, c := range l.counters {
@@ -67,8 +68,12 @@ func (l *loans) describe(ch chan<- *prometheus.Desc) {
 func (l *loans) collect(ch chan<- prometheus.Metric) {
 	ctx, cancel := context.WithTimeout(context.Background(), scrapeLimit)
 	defer cancel()
+	cordons, cordonErr := l.lender.Cordons(ctx)
+	for _, c := range cordons {
+		Send(ch, l.cordoned, prometheus.GaugeValue, 1, c.ID)
+	}
 	all, err := l.lender.Loans(ctx)
-	send(ch, l.readable, prometheus.GaugeValue, number(err == nil))
+	Send(ch, l.readable, prometheus.GaugeValue, Number(err == nil && cordonErr == nil))
 	if err != nil {
 		return
 	}
@@ -80,13 +85,13 @@ func (l *loans) collect(ch chan<- prometheus.Metric) {
 		count[loan.Phase]++
 		switch {
 		case loan.Phase == netnsmove.PhaseReturning:
-			send(ch, l.left, prometheus.GaugeValue, time.Since(loan.Since).Seconds(), loan.ID)
+			Send(ch, l.left, prometheus.GaugeValue, time.Since(loan.Since).Seconds(), loan.ID)
 		case loan.Phase == netnsmove.PhaseLent && loan.Device.Userspace == nil:
 			l.collectLink(ctx, ch, loan)
 		}
 	}
 	for phase, n := range count {
-		send(ch, l.count, prometheus.GaugeValue, float64(n), string(phase))
+		Send(ch, l.count, prometheus.GaugeValue, float64(n), string(phase))
 	}
 }
 
@@ -96,14 +101,15 @@ func (l *loans) collectLink(ctx context.Context, ch chan<- prometheus.Metric, lo
 		return // returned since the records were read, or its pod is gone
 	}
 	labels := []string{loan.ID, loan.Interface.Name, loan.Labels.PodNamespace, loan.Labels.PodName}
-	send(ch, l.up, prometheus.GaugeValue, number(status.Up), labels...)
-	send(ch, l.carrier, prometheus.GaugeValue, number(status.Carrier), labels...)
+	Send(ch, l.up, prometheus.GaugeValue, Number(status.Up), labels...)
+	Send(ch, l.carrier, prometheus.GaugeValue, Number(status.Carrier), labels...)
 	for _, c := range l.counters {
-		send(ch, c.desc, prometheus.CounterValue, float64(c.read(status)), labels...)
+		Send(ch, c.desc, prometheus.CounterValue, float64(c.read(status)), labels...)
 	}
 }
 
-func send(ch chan<- prometheus.Metric, desc *prometheus.Desc, kind prometheus.ValueType, value float64, labels ...string) {
+// Send gives a collector's channel one sample.
+func Send(ch chan<- prometheus.Metric, desc *prometheus.Desc, kind prometheus.ValueType, value float64, labels ...string) {
 	for i, label := range labels {
 		labels[i] = strings.ToValidUTF8(label, "?") // an interface name is any bytes
 	}
@@ -114,7 +120,8 @@ func send(ch chan<- prometheus.Metric, desc *prometheus.Desc, kind prometheus.Va
 	ch <- metric
 }
 
-func number(b bool) float64 {
+// Number is 1 for true and 0 for false.
+func Number(b bool) float64 {
 	if b {
 		return 1
 	}

@@ -109,6 +109,7 @@ func cause(err error) string {
 		{nic.ErrInvalid, "invalid"},
 		{netnsmove.ErrBusy, "busy"},
 		{netnsmove.ErrProtected, "protected"},
+		{netnsmove.ErrCordoned, "cordoned"},
 		{netnsmove.ErrUnavailable, "unavailable"},
 		{netnsmove.ErrNameTaken, "name_taken"},
 		{netnsmove.ErrNoCarrier, "no_carrier"},

@@ -6,12 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/containerd/nri/pkg/api"
 
-	"github.com/niclend/niclend/adapters/internal/kube"
 	"github.com/niclend/niclend/internal/wait"
 )
 
@@ -58,6 +58,8 @@ type Conn struct {
 	handlers  Handlers
 	events    api.EventMask
 	connected atomic.Bool
+	first     chan struct{}
+	once      sync.Once // closes first
 }
 
 // New checks the options and connects to nothing yet.
@@ -71,7 +73,7 @@ func New(opts Options, h Handlers) (*Conn, error) {
 	if opts.Logger == nil {
 		opts.Logger = slog.New(slog.DiscardHandler)
 	}
-	c := &Conn{opts: opts, handlers: h}
+	c := &Conn{opts: opts, handlers: h, first: make(chan struct{})}
 	for event, wanted := range map[api.Event]bool{
 		api.Event_RUN_POD_SANDBOX:    h.RunPodSandbox != nil,
 		api.Event_STOP_POD_SANDBOX:   h.StopPodSandbox != nil,
@@ -105,26 +107,13 @@ func (c *Conn) Run(ctx context.Context) {
 	})
 }
 
+// FirstConnected is closed once the plugin has been synchronized for the first time.
+func (c *Conn) FirstConnected() <-chan struct{} { return c.first }
+
 // Ready returns nil while the plugin is connected and has been synchronized.
 func (c *Conn) Ready() error {
 	if !c.connected.Load() {
 		return fmt.Errorf("not connected to the NRI socket %s", c.opts.Socket)
 	}
 	return nil
-}
-
-// Netns returns the path of a pod's network namespace. It is empty for a
-// host-network pod and for a stopped sandbox, and may be so in StopPodSandbox.
-func Netns(pod *api.PodSandbox) string {
-	for _, ns := range pod.GetLinux().GetNamespaces() {
-		if ns.GetType() == "network" {
-			return ns.GetPath()
-		}
-	}
-	return ""
-}
-
-// Pod names the pod of a sandbox.
-func Pod(sandbox *api.PodSandbox) kube.Pod {
-	return kube.Pod{Namespace: sandbox.GetNamespace(), Name: sandbox.GetName(), UID: sandbox.GetUid()}
 }

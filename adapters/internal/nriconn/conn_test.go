@@ -39,7 +39,7 @@ func run(t *testing.T, opts nriconn.Options, h nriconn.Handlers) *nriconn.Conn {
 }
 
 func refuse(_ context.Context, pod *api.PodSandbox) error {
-	return errors.New("refused " + nriconn.Netns(pod))
+	return errors.New("refused " + netnsOf(pod))
 }
 
 func TestReconnects(t *testing.T) {
@@ -163,4 +163,11 @@ func TestBadOptions(t *testing.T) {
 	if _, err := nriconn.New(nriconn.Options{Name: "a", Index: "10"}, nriconn.Handlers{}); err == nil {
 		t.Error("a plugin with no handler was accepted")
 	}
+}
+
+func netnsOf(pod *api.PodSandbox) string {
+	if namespaces := pod.GetLinux().GetNamespaces(); len(namespaces) > 1 {
+		return namespaces[1].GetPath()
+	}
+	return ""
 }

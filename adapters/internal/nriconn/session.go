@@ -120,6 +120,7 @@ func (s *session) Synchronize(ctx context.Context, pods []*api.PodSandbox, conta
 		}
 		s.synchronized.Store(true)
 		s.conn.connected.Store(true)
+		s.conn.once.Do(func() { close(s.conn.first) })
 		s.conn.opts.Logger.Info("connected to NRI", "socket", s.conn.opts.Socket, "sandboxes", len(pods))
 		return nil
 	})

@@ -1,11 +1,10 @@
-// Package pool decides which NICs a node offers: the pool config, and an
-// inventory that follows the NICs it selects through loans and faults.
+// Package pool reads the pool config, which says which of a node's NICs are offered.
 package pool
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"log/slog"
 	"regexp"
 	"strings"
 
@@ -40,6 +39,8 @@ type Pool struct {
 	AllowProtected bool
 	// Children, if set, offers new interfaces on each NIC instead of the NIC.
 	Children *Children
+	// Multus leaves the move to the CNI plugin, to which Multus passes the ID of a DRA device.
+	Multus bool
 
 	subfunctions     bool
 	selectors        []selector
@@ -58,18 +59,6 @@ type Children struct {
 // Physical returns the config of one pool, with an empty name, of all hardware NICs.
 func Physical() *Config {
 	return &Config{Pools: []*Pool{{selectors: []selector{{}}}}}
-}
-
-// Load is Parse for a daemon, which logs the warnings.
-func Load(data []byte, log *slog.Logger) (*Config, error) {
-	config, err := Parse(data)
-	if err != nil {
-		return nil, fmt.Errorf("pool config: %w", err)
-	}
-	for _, warning := range config.Warnings {
-		log.Warn("pool config: " + warning)
-	}
-	return config, nil
 }
 
 // Parse reads a config in JSON or YAML. An error names the line and the key.
@@ -127,6 +116,7 @@ func readPool(n node) *Pool {
 		"excludeTopology":     func(n node) { p.ExcludeTopology = n.boolean() },
 		"disableDeviceConfig": func(n node) { p.DisableDeviceConfig = n.boolean() },
 		"allowProtected":      func(n node) { p.AllowProtected = n.boolean() },
+		"multus":              func(n node) { p.Multus = n.boolean() },
 		"enableExporterHealthCheck": func(n node) {
 			if n.boolean() {
 				n.warn("has no effect; health comes from the kernel")
@@ -146,7 +136,18 @@ func readPool(n node) *Pool {
 	if len(p.selectors) == 0 {
 		n.fail("selectors is missing")
 	}
+	if p.Multus && p.Children != nil {
+		n.fail("multus cannot be combined with children; let the network make the child, with niclend.child")
+	}
 	return p
+}
+
+// DefaultPrefix is the SR-IOV device plugin's, so that a config written for it gives the same resource names.
+const DefaultPrefix = "intel.com"
+
+// Resource returns the pool's full name, such as "amd.com/nic", given the prefix for pools that have none.
+func (p *Pool) Resource(prefix string) string {
+	return cmp.Or(p.Prefix, prefix, DefaultPrefix) + "/" + cmp.Or(p.Name, "nic")
 }
 
 // ValidPrefix reports whether kubelet takes a prefix for an extended resource.

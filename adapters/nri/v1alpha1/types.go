@@ -36,10 +36,19 @@ type PodNetworkProfileList struct {
 	Items []PodNetworkProfile `json:"items"`
 }
 
+// The API server would drop an unknown key without a word, and a firewall entry that has lost a key
+// matches more. So the types below have it keep such keys, and refuse an object that has one.
+
 // PodNetworkProfileSpec is the content of a profile.
+//
+// +kubebuilder:pruning:PreserveUnknownFields
+// +kubebuilder:validation:XValidation:rule="size(dyn(self)) == (has(self.podSelector) ? 1 : 0) + (has(self.routes) ? 1 : 0) + (has(self.rules) ? 1 : 0) + (has(self.policy) ? 1 : 0) + (has(self.mesh) ? 1 : 0)",message="has an unknown key; write podSelector, routes, rules, mesh or, as in policy: {ingress: {allow: [...]}}, policy"
 type PodNetworkProfileSpec struct {
 	// PodSelector selects pods by label, and {} selects all. Without it the
 	// profile applies only to pods that name it.
+	//
+	// +kubebuilder:pruning:PreserveUnknownFields
+	// +kubebuilder:validation:XValidation:rule="size(dyn(self)) == (has(self.matchLabels) ? 1 : 0) + (has(self.matchExpressions) ? 1 : 0)",message="has an unknown key; write matchLabels or matchExpressions, as in {matchLabels: {app: web}}"
 	PodSelector *metav1.LabelSelector `json:"podSelector,omitempty"`
 
 	// Routes are added to the pod's own. One whose interface is not there yet is
@@ -69,6 +78,8 @@ type PodNetworkProfileSpec struct {
 // neighbour discovery, multicast membership and loopback always pass.
 //
 // +kubebuilder:validation:XValidation:rule="has(self.ingress) || has(self.egress)",message="needs ingress or egress; write 'ingress: {}' to deny all"
+// +kubebuilder:pruning:PreserveUnknownFields
+// +kubebuilder:validation:XValidation:rule="size(dyn(self)) == (has(self.ingress) ? 1 : 0) + (has(self.egress) ? 1 : 0)",message="has an unknown key; write ingress or egress, as in ingress: {allow: [...]}"
 type Policy struct {
 	// Ingress drops what arrives unless some profile allows it, and {} allows
 	// nothing. The node always reaches the pod's primary interface, for probes.
@@ -80,6 +91,9 @@ type Policy struct {
 }
 
 // Filter isolates interfaces in one direction.
+//
+// +kubebuilder:pruning:PreserveUnknownFields
+// +kubebuilder:validation:XValidation:rule="size(dyn(self)) == (has(self.interfaces) ? 1 : 0) + (has(self.allow) ? 1 : 0)",message="has an unknown key; write interfaces or allow, as in allow: [{peers: [{cidr: 192.0.2.0/24}]}]"
 type Filter struct {
 	// Interfaces are those that are isolated and that the allow list applies to.
 	// Without any, all are.
@@ -95,6 +109,9 @@ type Filter struct {
 
 // Allow matches traffic that has one of the interfaces, one of the peers and one
 // of the ports. A list that is left out matches everything.
+//
+// +kubebuilder:pruning:PreserveUnknownFields
+// +kubebuilder:validation:XValidation:rule="size(dyn(self)) == (has(self.interfaces) ? 1 : 0) + (has(self.peers) ? 1 : 0) + (has(self.ports) ? 1 : 0)",message="has an unknown key, such as NetworkPolicy's from or to; write interfaces, peers or ports, as in {peers: [{cidr: 192.0.2.0/24}], ports: [{port: 80}]}"
 type Allow struct {
 	// Interfaces narrows this entry to some of the isolated interfaces.
 	//
@@ -126,8 +143,14 @@ type InterfacePattern string
 type CIDR string
 
 // Peer is a range of addresses.
+//
+// +kubebuilder:pruning:PreserveUnknownFields
+// +kubebuilder:validation:XValidation:rule="size(dyn(self)) == (has(self.cidr) ? 1 : 0) + (has(self.except) ? 1 : 0)",message="has an unknown key, such as NetworkPolicy's ipBlock, podSelector or namespaceSelector; write addresses, as in {cidr: 192.0.2.0/24, except: [192.0.2.1]}"
+// +kubebuilder:validation:XValidation:rule="has(self.cidr)",message="needs cidr, as in {cidr: 192.0.2.0/24}"
 type Peer struct {
 	// CIDR is an IPv4 or IPv6 prefix, such as 192.0.2.0/24, or one address.
+	//
+	// +optional
 	CIDR CIDR `json:"cidr"`
 
 	// Except leaves out parts of cidr. Another peer or entry may still allow them.
@@ -159,6 +182,8 @@ type PortNumber int32
 //
 // +kubebuilder:validation:XValidation:rule="!has(self.endPort) || (has(self.port) && self.endPort >= self.port)",message="endPort needs a port that is not above it"
 // +kubebuilder:validation:XValidation:rule="!has(self.port) || !has(self.protocol) || self.protocol != 'ICMP'",message="ICMP has no ports"
+// +kubebuilder:pruning:PreserveUnknownFields
+// +kubebuilder:validation:XValidation:rule="size(dyn(self)) == (has(self.protocol) ? 1 : 0) + (has(self.port) ? 1 : 0) + (has(self.endPort) ? 1 : 0)",message="has an unknown key; write protocol, port or endPort, as in {protocol: UDP, port: 53}"
 type Port struct {
 	// Protocol is TCP unless set. ICMP covers ICMPv6 too.
 	Protocol Protocol `json:"protocol,omitempty"`

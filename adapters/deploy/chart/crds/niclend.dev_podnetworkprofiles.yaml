@@ -220,6 +220,12 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-map-type: atomic
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: 'has an unknown key; write matchLabels or matchExpressions,
+                    as in {matchLabels: {app: web}}'
+                  rule: 'size(dyn(self)) == (has(self.matchLabels) ? 1 : 0) + (has(self.matchExpressions)
+                    ? 1 : 0)'
               policy:
                 description: |-
                   Policy is a firewall. The policies of a pod's profiles add up. RDMA, DPDK
@@ -281,9 +287,17 @@ spec:
                                           == cidr(self).masked().ip())
                                     maxItems: 8
                                     type: array
-                                required:
-                                - cidr
                                 type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                                x-kubernetes-validations:
+                                - message: 'has an unknown key, such as NetworkPolicy''s
+                                    ipBlock, podSelector or namespaceSelector; write
+                                    addresses, as in {cidr: 192.0.2.0/24, except:
+                                    [192.0.2.1]}'
+                                  rule: 'size(dyn(self)) == (has(self.cidr) ? 1 :
+                                    0) + (has(self.except) ? 1 : 0)'
+                                - message: 'needs cidr, as in {cidr: 192.0.2.0/24}'
+                                  rule: has(self.cidr)
                               maxItems: 32
                               type: array
                             ports:
@@ -316,6 +330,7 @@ spec:
                                     - ICMP
                                     type: string
                                 type: object
+                                x-kubernetes-preserve-unknown-fields: true
                                 x-kubernetes-validations:
                                 - message: endPort needs a port that is not above
                                     it
@@ -324,9 +339,22 @@ spec:
                                 - message: ICMP has no ports
                                   rule: '!has(self.port) || !has(self.protocol) ||
                                     self.protocol != ''ICMP'''
+                                - message: 'has an unknown key; write protocol, port
+                                    or endPort, as in {protocol: UDP, port: 53}'
+                                  rule: 'size(dyn(self)) == (has(self.protocol) ?
+                                    1 : 0) + (has(self.port) ? 1 : 0) + (has(self.endPort)
+                                    ? 1 : 0)'
                               maxItems: 16
                               type: array
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          x-kubernetes-validations:
+                          - message: 'has an unknown key, such as NetworkPolicy''s
+                              from or to; write interfaces, peers or ports, as in
+                              {peers: [{cidr: 192.0.2.0/24}], ports: [{port: 80}]}'
+                            rule: 'size(dyn(self)) == (has(self.interfaces) ? 1 :
+                              0) + (has(self.peers) ? 1 : 0) + (has(self.ports) ?
+                              1 : 0)'
                         maxItems: 128
                         type: array
                       interfaces:
@@ -343,6 +371,12 @@ spec:
                         maxItems: 16
                         type: array
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: 'has an unknown key; write interfaces or allow, as
+                        in allow: [{peers: [{cidr: 192.0.2.0/24}]}]'
+                      rule: 'size(dyn(self)) == (has(self.interfaces) ? 1 : 0) + (has(self.allow)
+                        ? 1 : 0)'
                   ingress:
                     description: |-
                       Ingress drops what arrives unless some profile allows it, and {} allows
@@ -399,9 +433,17 @@ spec:
                                           == cidr(self).masked().ip())
                                     maxItems: 8
                                     type: array
-                                required:
-                                - cidr
                                 type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                                x-kubernetes-validations:
+                                - message: 'has an unknown key, such as NetworkPolicy''s
+                                    ipBlock, podSelector or namespaceSelector; write
+                                    addresses, as in {cidr: 192.0.2.0/24, except:
+                                    [192.0.2.1]}'
+                                  rule: 'size(dyn(self)) == (has(self.cidr) ? 1 :
+                                    0) + (has(self.except) ? 1 : 0)'
+                                - message: 'needs cidr, as in {cidr: 192.0.2.0/24}'
+                                  rule: has(self.cidr)
                               maxItems: 32
                               type: array
                             ports:
@@ -434,6 +476,7 @@ spec:
                                     - ICMP
                                     type: string
                                 type: object
+                                x-kubernetes-preserve-unknown-fields: true
                                 x-kubernetes-validations:
                                 - message: endPort needs a port that is not above
                                     it
@@ -442,9 +485,22 @@ spec:
                                 - message: ICMP has no ports
                                   rule: '!has(self.port) || !has(self.protocol) ||
                                     self.protocol != ''ICMP'''
+                                - message: 'has an unknown key; write protocol, port
+                                    or endPort, as in {protocol: UDP, port: 53}'
+                                  rule: 'size(dyn(self)) == (has(self.protocol) ?
+                                    1 : 0) + (has(self.port) ? 1 : 0) + (has(self.endPort)
+                                    ? 1 : 0)'
                               maxItems: 16
                               type: array
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                          x-kubernetes-validations:
+                          - message: 'has an unknown key, such as NetworkPolicy''s
+                              from or to; write interfaces, peers or ports, as in
+                              {peers: [{cidr: 192.0.2.0/24}], ports: [{port: 80}]}'
+                            rule: 'size(dyn(self)) == (has(self.interfaces) ? 1 :
+                              0) + (has(self.peers) ? 1 : 0) + (has(self.ports) ?
+                              1 : 0)'
                         maxItems: 128
                         type: array
                       interfaces:
@@ -461,11 +517,22 @@ spec:
                         maxItems: 16
                         type: array
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: 'has an unknown key; write interfaces or allow, as
+                        in allow: [{peers: [{cidr: 192.0.2.0/24}]}]'
+                      rule: 'size(dyn(self)) == (has(self.interfaces) ? 1 : 0) + (has(self.allow)
+                        ? 1 : 0)'
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-validations:
                 - message: 'needs ingress or egress; write ''ingress: {}'' to deny
                     all'
                   rule: has(self.ingress) || has(self.egress)
+                - message: 'has an unknown key; write ingress or egress, as in ingress:
+                    {allow: [...]}'
+                  rule: 'size(dyn(self)) == (has(self.ingress) ? 1 : 0) + (has(self.egress)
+                    ? 1 : 0)'
               routes:
                 description: |-
                   Routes are added to the pod's own. One whose interface is not there yet is
@@ -500,6 +567,16 @@ spec:
                       description: OnLink takes the gateway to be on the link even
                         if no subnet covers it.
                       type: boolean
+                    preferred:
+                      description: |-
+                        Preferred makes the route win over one that the pod already has with the same
+                        destination, table and metric, a default route too. Otherwise the pod's wins.
+                      type: boolean
+                    scope:
+                      description: |-
+                        Scope of an IPv4 route without a gateway is "link", "global" or "host". Empty means
+                        "link", through which other routes can reach their gateways.
+                      type: string
                     source:
                       description: Source is the preferred source address.
                       type: string
@@ -558,6 +635,13 @@ spec:
                 maxItems: 256
                 type: array
             type: object
+            x-kubernetes-preserve-unknown-fields: true
+            x-kubernetes-validations:
+            - message: 'has an unknown key; write podSelector, routes, rules, mesh
+                or, as in policy: {ingress: {allow: [...]}}, policy'
+              rule: 'size(dyn(self)) == (has(self.podSelector) ? 1 : 0) + (has(self.routes)
+                ? 1 : 0) + (has(self.rules) ? 1 : 0) + (has(self.policy) ? 1 : 0)
+                + (has(self.mesh) ? 1 : 0)'
         required:
         - spec
         type: object

@@ -56,9 +56,8 @@ securityContext:
 {{- $program := ternary (print "niclend-" .component) "niclend" $daemon }}
 {{- $config := .values.config }}
 {{- if kindIs "map" $config }}{{ $config = ternary "" (toYaml $config) (empty $config) }}{{ end }}
-{{- $mounts := concat (list (dict "name" "state" "path" $v.paths.state)) (.mounts | default list) }}
+{{- $mounts := concat (list (dict "name" "state" "path" $v.paths.state) (dict "name" "cordons" "path" $v.paths.cordons)) (.mounts | default list) }}
 {{- $annotations := dict $v.nriExemptionAnnotation "true" }}
-{{- if $config }}{{ $_ := set $annotations "checksum/config" (sha256sum $config) }}{{ end }}
 {{- if and $daemon $v.metrics.enabled }}
 {{- $annotations = merge $annotations (dict "prometheus.io/scrape" "true" "prometheus.io/port" (toString .values.metricsPort)) }}
 {{- end }}
@@ -126,7 +125,7 @@ spec:
           {{- include "niclend.image" .root | nindent 10 }}
           command: [{{ $program }}]
           args:
-            {{- $args := append .args (print "--state-dir=" $v.paths.state) }}
+            {{- $args := concat .args (list (print "--state-dir=" $v.paths.state) (print "--cordon-dir=" $v.paths.cordons)) }}
             {{- if $daemon }}{{ $args = concat $args (include "niclend.daemonArgs" . | fromYamlArray) }}{{ end }}
             {{- if $config }}{{ $args = append $args "--config=/etc/niclend/pools.yaml" }}{{ end }}
             {{- concat $args (.values.extraArgs | default list) | toYaml | nindent 12 }}

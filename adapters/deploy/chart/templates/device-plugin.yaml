@@ -1,3 +1,9 @@
+{{- define "niclend.devicePluginRules" -}}
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create, patch]
+{{- end }}
+
 {{- if .Values.devicePlugin.enabled }}
 {{- if not .Values.devicePlugin.config }}
 {{- fail "devicePlugin.config is empty: give a pool config, as in --set-file devicePlugin.config=pools.yaml" }}
@@ -6,7 +12,11 @@
 {{- fail "dra.config is empty, so the DRA driver would offer the device plugin's NICs too: give it other NICs, or set dra.enabled=false" }}
 {{- end }}
 {{- $sockets := .Values.paths.devicePlugins }}
-{{- $mounts := list (dict "name" "device-plugins" "path" $sockets) (dict "name" "device-info" "path" "/var/run/k8s.cni.cncf.io/devinfo/dp") }}
+{{- $podResources := print .Values.paths.kubelet "/pod-resources" }}
+{{- $events := .Values.devicePlugin.podEvents }}
+{{- $args := list (print "--kubelet-dir=" $sockets) (print "--pod-resources-socket=" $podResources "/kubelet.sock") (print "--pod-events=" $events) }}
+{{- $mounts := list (dict "name" "device-plugins" "path" $sockets) (dict "name" "device-info" "path" "/var/run/k8s.cni.cncf.io/devinfo/dp")
+  (dict "name" "pod-resources" "path" $podResources "readOnly" true) }}
 {{ include "niclend.daemonSet" (dict "root" . "component" "device-plugin" "values" .Values.devicePlugin "hostPID" true
-  "args" (list (print "--kubelet-dir=" $sockets)) "mounts" $mounts) }}
+  "rules" (ternary (include "niclend.devicePluginRules" .) "" $events) "args" $args "mounts" $mounts) }}
 {{- end }}

@@ -24,6 +24,7 @@ func advise(err error) error {
 		{netnsmove.ErrInvalid, "correct the config of the claim or its class, and create the claim anew"},
 		{netnsmove.ErrBusy, "it is tried again; if this lasts, see \"niclend status\" on the node for pools that overlap"},
 		{netnsmove.ErrProtected, "take the NIC out of the pool, or set the pool's allowProtected"},
+		{netnsmove.ErrCordoned, "delete the pod to have it get another NIC"},
 		{netnsmove.ErrNoCarrier, "check the cable and the switch port, or raise waitForCarrier"},
 		{netnsmove.ErrUnavailable, "check the NIC's driver on the node"},
 		{ipam.ErrNotInstalled, "install it on the node, or give the driver the node's --cni-bin-dir"},

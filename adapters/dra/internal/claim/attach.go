@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/niclend/niclend/adapters/internal/kube"
+	"github.com/niclend/niclend/adapters/internal/nriconn"
 	"github.com/niclend/niclend/netnsmove"
 )
 
@@ -34,8 +34,8 @@ func (a *Attacher) hold(ctx context.Context) { _ = a.holder.Update(ctx) }
 
 // Attach lends the NICs of all of a pod's claims to a sandbox, or none, and
 // opens their gates. It can be repeated, and finishes what a crash cut short.
-func (a *Attacher) Attach(ctx context.Context, pod kube.Pod, box Sandbox) error {
-	store := a.node.Store
+func (a *Attacher) Attach(ctx context.Context, sandbox nriconn.Sandbox) error {
+	store, pod, box := a.node.Store, sandbox.Pod, SandboxOf(sandbox)
 	claims, err := store.OfPod(pod.UID)
 	if err != nil || len(claims) == 0 {
 		return err
@@ -64,7 +64,7 @@ func (a *Attacher) Attach(ctx context.Context, pod kube.Pod, box Sandbox) error 
 	// Running containers keep what they have if a NIC that they lost cannot be lent again.
 	inUse := slices.DeleteFunc(slices.Clone(pending), func(r *Record) bool { return r.State != Reattaching || r.Sandbox != box })
 	start := time.Now()
-	err = advise(a.fill(ctx, box, claims, pending))
+	err = advise(a.fill(ctx, sandbox, claims, pending))
 	a.node.Metrics.Observe("attach", start, err)
 	if err == nil {
 		a.node.Log.Info("attached", "pod", pod.String(), "sandbox", box.ID, "took", time.Since(start))
@@ -92,10 +92,16 @@ func (a *Attacher) Attach(ctx context.Context, pod kube.Pod, box Sandbox) error 
 }
 
 // fill does Attach's work for the pending ones of a pod's claims.
-func (a *Attacher) fill(ctx context.Context, box Sandbox, claims, pending []*Record) error {
+func (a *Attacher) fill(ctx context.Context, sandbox nriconn.Sandbox, claims, pending []*Record) error {
+	box := SandboxOf(sandbox)
 	present, err := interfacesIn(a.node.Lender(), box.Netns)
 	if err != nil {
 		return err
+	}
+	if !slices.ContainsFunc(pending, func(r *Record) bool { return r.State == Reattaching && r.Sandbox == box }) {
+		if err := sandbox.CheckKernelNetwork(a.node.Lender()); err != nil {
+			return fmt.Errorf("its containers would not see a lent NIC: %w", err)
+		}
 	}
 	for _, r := range pending {
 		// Kubelet stops a pod's sandbox before it makes the next; that stop was missed.
@@ -112,7 +118,10 @@ func (a *Attacher) fill(ctx context.Context, box Sandbox, claims, pending []*Rec
 			return err
 		}
 	}
-	loans, err := a.lend(ctx, pending)
+	if err := a.lend(ctx, pending); err != nil {
+		return err
+	}
+	loans, err := a.loansOf(ctx, pending)
 	if err != nil {
 		return err
 	}
@@ -123,7 +132,7 @@ func (a *Attacher) fill(ctx context.Context, box Sandbox, claims, pending []*Rec
 		}
 	}
 	for i, r := range pending {
-		if err := openGate(a.node, r, loans[i], fileName(r, claims)); err != nil {
+		if err := openGate(a.node, r, loans[i], fileName(r, claims), sandbox.HasUserNamespace); err != nil {
 			return err
 		}
 	}
@@ -133,12 +142,11 @@ func (a *Attacher) fill(ctx context.Context, box Sandbox, claims, pending []*Rec
 	return nil
 }
 
-// lend lends the claims' NICs, and returns the loans of each claim.
-func (a *Attacher) lend(ctx context.Context, claims []*Record) (loans [][]netnsmove.Loan, _ error) {
+func (a *Attacher) lend(ctx context.Context, claims []*Record) error {
 	var requests []netnsmove.Request
 	var about []string
 	for _, r := range claims {
-		for _, n := range r.NICs {
+		for _, n := range r.ownNICs() {
 			request := r.reservation(a.node.Driver, n)
 			request.Reservation, request.Owner = request.Owner, r.owner(n)
 			request.Netns, request.Config.Name = r.Sandbox.Netns, n.Interface.Name
@@ -151,20 +159,35 @@ func (a *Attacher) lend(ctx context.Context, claims []*Record) (loans [][]netnsm
 	if slices.ContainsFunc(claims, func(r *Record) bool { return r.State == Reattaching }) {
 		size = 1
 	}
-	var all []netnsmove.Loan
 	var errs []error
 	for from := 0; from < len(requests); from += size {
-		made, err := a.node.Lender().LendAll(ctx, requests[from:from+size])
+		_, err := a.node.Lender().LendAll(ctx, requests[from:from+size])
 		if failed, ok := errors.AsType[*netnsmove.RequestError](err); ok {
 			err = fmt.Errorf("%s: %w", about[from+failed.Index], err)
 		}
-		all, errs = append(all, made...), append(errs, err)
+		errs = append(errs, err)
 	}
-	if err := errors.Join(errs...); err != nil {
+	return errors.Join(errs...)
+}
+
+// loansOf returns the loans of each claim, in the order of its NICs.
+func (a *Attacher) loansOf(ctx context.Context, claims []*Record) ([][]netnsmove.Loan, error) {
+	all, err := a.node.Lender().Loans(ctx)
+	if err != nil {
 		return nil, err
 	}
-	for _, r := range claims {
-		loans, all = append(loans, all[:len(r.NICs)]), all[len(r.NICs):]
+	loans := make([][]netnsmove.Loan, len(claims))
+	for i, r := range claims {
+		for _, n := range r.NICs {
+			loan, isLent := r.loanOf(n, all)
+			switch {
+			case !isLent && n.Multus:
+				return nil, fmt.Errorf("claim %s: Multus has not given the pod %s; its annotation must name a network with the pool's resourceName, once for each NIC", r, n.Name)
+			case !isLent:
+				return nil, fmt.Errorf("claim %s: %s: %w", r, n.Name, netnsmove.ErrNoLoan)
+			}
+			loans[i] = append(loans[i], loan)
+		}
 	}
 	return loans, nil
 }

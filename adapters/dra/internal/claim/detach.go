@@ -63,7 +63,7 @@ func (a *Attacher) detach(ctx context.Context, r *Record, c condition) error {
 	}
 	if r.Sandbox.ID != "" {
 		var owners []netnsmove.Owner
-		for _, n := range r.NICs {
+		for _, n := range r.ownNICs() {
 			owners = append(owners, r.owner(n))
 		}
 		start := time.Now()

@@ -43,9 +43,9 @@ func fileName(r *Record, claims []*Record) string {
 func sandboxDir(driver string) string { return path.Join("/run", driver, ".sandbox") }
 
 // openGate records a claim's loans and lets its containers start.
-func openGate(node *Node, r *Record, loans []netnsmove.Loan, file string) error {
+func openGate(node *Node, r *Record, loans []netnsmove.Loan, file string, hasUserNamespace bool) error {
 	gate := cdi.Gate{
-		Netns: r.Sandbox.Netns, NetnsMount: path.Join(sandboxDir(node.Driver), r.UID),
+		Netns: r.Sandbox.Netns, NetnsMount: path.Join(sandboxDir(node.Driver), r.UID), HasUserNamespace: hasUserNamespace,
 		File: node.Store.infoPath(r.UID), FileMount: path.Join("/run", node.Driver, file),
 	}
 	content := info{Claim: r.Name}
@@ -58,7 +58,7 @@ func openGate(node *Node, r *Record, loans []netnsmove.Loan, file string) error 
 	if err := node.Store.enter(r, gateOpened); err != nil {
 		return err
 	}
-	if err := cdi.WriteJSON(gate.File, content); err != nil {
+	if err := cdi.WriteForContainers(gate.File, content); err != nil {
 		return err
 	}
 	return node.Store.Gates.Open(r.UID, gate)

@@ -40,7 +40,7 @@ func nameInterfaces(claims []*Record, present []string) {
 	next := 0
 	for _, r := range claims {
 		for i := range r.NICs {
-			for n := &r.NICs[i]; n.Interface.Name == ""; {
+			for n := &r.NICs[i]; n.Interface.Name == "" && !n.Multus; {
 				next++
 				if name := fmt.Sprint("net", next); !slices.Contains(taken, name) {
 					n.Interface.Name = name

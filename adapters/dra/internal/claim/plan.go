@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"reflect"
 	"slices"
 
 	resourceapi "k8s.io/api/resource/v1"
@@ -80,6 +81,9 @@ func plan(node *Node, offers []publish.Offer, claim *resourceapi.ResourceClaim) 
 		}
 		o := offers[i]
 		n := NIC{Name: o.Name, Request: result.Request, Device: o.Device, AllowProtected: o.Pool.AllowProtected, Config: config.Config}
+		if n.Multus = o.Pool.Multus; n.Multus && !reflect.DeepEqual(config, settings{}) {
+			return nil, fmt.Errorf("request %s: pool %s leaves its NICs to Multus, so their config belongs in the network", result.Request, o.Pool.Name)
+		}
 		n.Network = config.network(className(claim, result.Request))
 		if children := o.Pool.Children; children != nil {
 			n.Child = &children.Child

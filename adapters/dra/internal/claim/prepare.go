@@ -118,6 +118,9 @@ func (p Preparer) begin(ctx context.Context, claim *resourceapi.ResourceClaim, f
 // them already, since the record had been lost, it notes where and leaves them alone.
 func (p Preparer) reserve(ctx context.Context, r *Record) (isInPod bool, _ error) {
 	for i, n := range r.NICs {
+		if n.Multus {
+			continue
+		}
 		loan, err := p.Node.Lender().Reserve(ctx, r.reservation(p.Node.Driver, n))
 		if err != nil {
 			return isInPod, advise(fmt.Errorf("reserve %s: %w", n.Name, err))

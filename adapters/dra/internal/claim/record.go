@@ -7,6 +7,7 @@ import (
 
 	"github.com/niclend/niclend/adapters/internal/ipam"
 	"github.com/niclend/niclend/adapters/internal/kube"
+	"github.com/niclend/niclend/adapters/internal/nriconn"
 	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
 )
@@ -38,6 +39,8 @@ type NIC struct {
 	Child          *netnsmove.Child `json:"child,omitempty"`
 	AllowProtected bool             `json:"allowProtected,omitempty"`
 	Config         netnsmove.Config `json:"config,omitzero"`
+	// Multus says that the CNI plugin lends the NIC, and the driver only looks for that loan.
+	Multus bool `json:"multus,omitempty"`
 	// Network is set if the NIC gets its addresses from IPAM.
 	Network *network `json:"network,omitempty"`
 	// Interface is the NIC in the sandbox. The name is chosen before the loan, and
@@ -50,6 +53,9 @@ type Sandbox struct {
 	ID    string `json:"id"`
 	Netns string `json:"netns"`
 }
+
+// SandboxOf returns what a record keeps of a sandbox.
+func SandboxOf(s nriconn.Sandbox) Sandbox { return Sandbox{ID: s.ID, Netns: s.Netns} }
 
 // String returns "namespace/name".
 func (r *Record) String() string { return r.Namespace + "/" + r.Name }
@@ -68,11 +74,17 @@ func (r *Record) owner(n NIC) netnsmove.Owner { return netnsmove.Owner{ID: r.San
 // loanOf finds the standing loan of a NIC among the node's.
 func (r *Record) loanOf(n NIC, loans []netnsmove.Loan) (netnsmove.Loan, bool) {
 	for _, loan := range loans {
-		if loan.Owner == r.owner(n) && loan.Phase == netnsmove.PhaseLent {
+		isByCNI := n.Multus && loan.Owner.ID == r.Sandbox.ID && loan.Device.ID == n.Device.ID
+		if (isByCNI || loan.Owner == r.owner(n)) && loan.Phase == netnsmove.PhaseLent {
 			return loan, true
 		}
 	}
 	return netnsmove.Loan{}, false
+}
+
+// ownNICs returns the NICs that the driver itself reserves, lends and returns.
+func (r *Record) ownNICs() []NIC {
+	return slices.DeleteFunc(slices.Clone(r.NICs), func(n NIC) bool { return n.Multus })
 }
 
 // reservation asks for a NIC in the name of its claim.
@@ -98,7 +110,7 @@ func (r *Record) version() int {
 		c := n.Config
 		isNewRoute := func(r netnsmove.Route) bool { return r.Preferred || r.Scope != "" }
 		hasNewVF := c.VF != nil && c.VF.VLANProtocol != ""
-		if n.Network != nil || c.VRF != nil || c.RDMA != "" || hasNewVF || slices.ContainsFunc(c.Routes, isNewRoute) {
+		if n.Multus || n.Network != nil || c.VRF != nil || c.RDMA != "" || hasNewVF || slices.ContainsFunc(c.Routes, isNewRoute) {
 			return 2
 		}
 	}

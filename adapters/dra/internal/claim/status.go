@@ -17,7 +17,10 @@ import (
 	applyresource "k8s.io/client-go/applyconfigurations/resource/v1"
 	"k8s.io/client-go/util/workqueue"
 
+	"github.com/niclend/niclend/adapters/internal/inventory"
 	"github.com/niclend/niclend/adapters/internal/kube"
+	"github.com/niclend/niclend/internal/wait"
+	"github.com/niclend/niclend/netnsmove"
 )
 
 // The reasons of a device's Ready condition.
@@ -56,8 +59,9 @@ func (r *Record) setCondition(c condition) {
 
 // StatusWriter copies records to their claims' status.
 type StatusWriter struct {
-	node  *Node
-	queue workqueue.TypedRateLimitingInterface[string]
+	node   *Node
+	queue  workqueue.TypedRateLimitingInterface[string]
+	faults wait.Latest[map[string]netnsmove.Fault] // by device ID
 }
 
 // NewStatusWriter returns a StatusWriter, which has to be run.
@@ -70,22 +74,53 @@ func NewStatusWriter(node *Node) *StatusWriter {
 // claim, as another instance may have ended with a write still to make.
 func (w *StatusWriter) Add(uid string) { w.queue.Add(uid) }
 
+// SetFaults has the claims show the health of their NICs.
+func (w *StatusWriter) SetFaults(entries []inventory.Entry) {
+	faults := map[string]netnsmove.Fault{}
+	for _, e := range entries {
+		if e.Fault.Cause != "" {
+			faults[e.Device.ID] = e.Fault
+		}
+	}
+	if !maps.Equal(faults, w.faults.Value()) {
+		w.faults.Set(faults)
+		w.node.Wake()
+	}
+}
+
+// status is all that a claim's status is made from.
+type status struct {
+	record *Record
+	faults []netnsmove.Fault // of each NIC
+}
+
+func (w *StatusWriter) statusOf(uid string) status {
+	r, _ := w.node.Store.get(uid) // Reconciling reports a failure, and adds the claim again.
+	if r == nil || !r.State.IsPrepared() || r.Condition.Reason == "" {
+		return status{}
+	}
+	s := status{record: r}
+	for _, n := range r.NICs {
+		s.faults = append(s.faults, w.faults.Value()[n.Device.ID])
+	}
+	return s
+}
+
 // Run writes until ctx ends.
 func (w *StatusWriter) Run(ctx context.Context) {
 	context.AfterFunc(ctx, w.queue.ShutDown)
-	written := map[string]*Record{}
+	written := map[string]status{}
 	for {
 		uid, stopped := w.queue.Get()
 		if stopped {
 			return
 		}
-		r, _ := w.node.Store.get(uid) // Reconciling reports a failure, and queues the claim again.
-		if r == nil || !r.State.IsPrepared() || r.Condition.Reason == "" || reflect.DeepEqual(r, written[uid]) {
+		if s := w.statusOf(uid); s.record == nil || reflect.DeepEqual(s, written[uid]) {
 			w.queue.Forget(uid)
-		} else if err := w.write(ctx, r); err == nil {
+		} else if err := w.write(ctx, s); err == nil {
 			w.queue.Forget(uid)
-			maps.DeleteFunc(written, func(uid string, _ *Record) bool { return w.node.Store.lacks(uid) })
-			written[uid] = r
+			maps.DeleteFunc(written, func(uid string, _ status) bool { return w.node.Store.lacks(uid) })
+			written[uid] = s
 		} else if delete(written, uid); ctx.Err() == nil {
 			w.node.Log.Warn("cannot write a claim's status; will try again", "uid", uid, "error", err)
 			w.queue.AddRateLimited(uid)
@@ -96,10 +131,15 @@ func (w *StatusWriter) Run(ctx context.Context) {
 
 // write describes all of a claim's NICs in one write, which leaves other
 // drivers' entries alone.
-func (w *StatusWriter) write(ctx context.Context, r *Record) error {
-	status := applyresource.ResourceClaimStatus()
-	for _, n := range r.NICs {
-		status.WithDevices(deviceStatus(r.Condition, n).WithDriver(w.node.Driver).WithPool(w.node.Name))
+func (w *StatusWriter) write(ctx context.Context, s status) error {
+	r, status := s.record, applyresource.ResourceClaimStatus()
+	for i, n := range r.NICs {
+		device := deviceStatus(r.Condition, n).WithDriver(w.node.Driver).WithPool(w.node.Name)
+		if fault := s.faults[i]; fault.Cause != "" {
+			device.WithConditions(applymeta.Condition().WithType("Healthy").WithStatus(metav1.ConditionFalse).
+				WithReason("NICUnhealthy").WithMessage(fault.Cause).WithLastTransitionTime(metav1.NewTime(fault.Since)))
+		}
+		status.WithDevices(device)
 	}
 	ctx, cancel := context.WithTimeout(ctx, kube.Timeout)
 	defer cancel()

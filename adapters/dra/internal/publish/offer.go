@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/version"
 
-	"github.com/niclend/niclend/adapters/internal/pool"
+	"github.com/niclend/niclend/adapters/internal/inventory"
 	"github.com/niclend/niclend/nic"
 )
 
@@ -23,6 +23,9 @@ const (
 	pcieRootAttribute = "resource.kubernetes.io/pcieRoot"
 	pciBusIDAttribute = "resource.kubernetes.io/pciBusID"
 	numaNodeAttribute = "resource.kubernetes.io/numaNode"
+	// Multus finds the device for a network by these.
+	multusDeviceIDAttribute = "k8s.cni.cncf.io/deviceID"
+	multusResourceAttribute = "k8s.cni.cncf.io/resourceName"
 )
 
 type (
@@ -34,14 +37,15 @@ var notInLabel = regexp.MustCompile(`[^a-z0-9]+`)
 
 // Offer is one device of the ResourceSlices: a NIC, or one place for a child on it.
 type Offer struct {
-	*pool.Entry
+	*inventory.Entry
 	Name       string
 	Attributes attributes
 }
 
 // Describer names and describes a driver's devices.
 type Describer struct {
-	Driver string
+	// Prefix is for the pools that have none.
+	Driver, Prefix string
 	// Attributes, if set, gives a vendor's own.
 	Attributes func(nic.Device) attributes
 	Log        *slog.Logger
@@ -49,7 +53,7 @@ type Describer struct {
 
 // Offers turns the inventory into devices. What the API would refuse is left
 // out, as it would take the rest of its slice with it.
-func (d Describer) Offers(entries []pool.Entry) []Offer {
+func (d Describer) Offers(entries []inventory.Entry) []Offer {
 	var offers []Offer
 	taken := map[string]string{}
 	for i := range entries {
@@ -95,8 +99,12 @@ func deviceName(d nic.Device) string {
 }
 
 // describe returns a NIC's attributes, and why it left some out.
-func (d Describer) describe(entry pool.Entry) (described attributes, problems []string) {
+func (d Describer) describe(entry inventory.Entry) (described attributes, problems []string) {
 	always, optional := ownAttributes(entry)
+	if entry.Pool.Multus {
+		always[multusDeviceIDAttribute] = attribute{StringValue: &entry.Device.ID}
+		always[multusResourceAttribute] = attribute{StringValue: new(entry.Pool.Resource(d.Prefix))}
+	}
 	var vendor attributes
 	if d.Attributes != nil {
 		vendor = d.Attributes(entry.Device)
@@ -127,7 +135,7 @@ func (d Describer) describe(entry pool.Entry) (described attributes, problems []
 
 // ownAttributes returns what the driver says of a NIC. A CEL expression fails on
 // a device that lacks an attribute, so all have the ones that claims select by.
-func ownAttributes(entry pool.Entry) (always, optional attributes) {
+func ownAttributes(entry inventory.Entry) (always, optional attributes) {
 	text := func(s string) attribute { return attribute{StringValue: &s} }
 	number := func(i int) attribute { return attribute{IntValue: new(int64(i))} }
 	flag := func(b bool) attribute { return attribute{BoolValue: &b} }

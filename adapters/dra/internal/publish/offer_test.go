@@ -11,6 +11,7 @@ import (
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/niclend/niclend/adapters/internal/inventory"
 	"github.com/niclend/niclend/adapters/internal/pool"
 	"github.com/niclend/niclend/nic"
 )
@@ -21,7 +22,7 @@ func describeWith(t *testing.T, device nic.Device, poolKeys string, vendor attri
 		t.Fatal(err)
 	}
 	d := Describer{Driver: "niclend.dev", Attributes: func(nic.Device) attributes { return vendor }}
-	described, problems := d.describe(pool.Entry{Pool: config.Pools[0], Device: device})
+	described, problems := d.describe(inventory.Entry{Pool: config.Pools[0], Device: device})
 	values := map[string]string{}
 	for name, a := range described {
 		switch {
@@ -96,11 +97,11 @@ func TestDeviceNames(t *testing.T) {
 	}
 	long := strings.Repeat("x", 200)
 	shared := &pool.Pool{Children: &pool.Children{Count: 1000}}
-	var entries []pool.Entry
+	var entries []inventory.Entry
 	for _, id := range []string{"a.1", "a_1", "A-1", "a-1", "-", "_", "é", "\xff", "mlx5_core.sf.2", long + "a", long + "b"} {
-		entries = append(entries, pool.Entry{Pool: shared, Device: nic.Device{ID: id}})
+		entries = append(entries, inventory.Entry{Pool: shared, Device: nic.Device{ID: id}})
 	}
-	entries = append(entries, pool.Entry{Pool: &pool.Pool{}, Device: nic.Device{ID: "a-1-child-0"}}) // its name is taken
+	entries = append(entries, inventory.Entry{Pool: &pool.Pool{}, Device: nic.Device{ID: "a-1-child-0"}}) // its name is taken
 	offers := Describer{Log: slog.New(slog.DiscardHandler)}.Offers(entries)
 	if len(offers) != 11000 {
 		t.Errorf("%d offers, want 11000", len(offers))

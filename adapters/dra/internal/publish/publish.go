@@ -3,7 +3,9 @@ package publish
 
 import (
 	"context"
+	"reflect"
 	"slices"
+	"sync"
 	"time"
 
 	resourceapi "k8s.io/api/resource/v1"
@@ -11,15 +13,27 @@ import (
 	"k8s.io/dynamic-resource-allocation/resourceslice"
 
 	"github.com/niclend/niclend/internal/wait"
+	"github.com/niclend/niclend/netnsmove"
 )
 
 // healthRepeat is well within the 30 s after which kubelet calls a device's health unknown.
 const healthRepeat = 10 * time.Second
 
+// Permission says whether a driver may offer its NICs.
+type Permission int
+
+// The values of Permission.
+const (
+	Undecided Permission = iota // the slices of an earlier instance stay as they are
+	Granted
+	Denied
+)
+
 // Publisher tells the cluster of a node's offers. All its fields are required.
 type Publisher struct {
-	Node   string
-	Offers *wait.Latest[[]Offer]
+	Driver, Node string
+	Offers       *wait.Latest[[]Offer]
+	Permission   *wait.Latest[Permission]
 	// Claimed returns the names of the devices that prepared claims hold.
 	Claimed func() []string
 	// Registered tells of each registration with kubelet.
@@ -28,36 +42,58 @@ type Publisher struct {
 
 // Run keeps the node's ResourceSlices up to date until ctx ends.
 func (p Publisher) Run(ctx context.Context, helper *kubeletplugin.Helper) error {
+	var published []resourceslice.Slice
 	var afterWipe <-chan time.Time
 	for {
 		offers, changed := p.Offers.Get()
-		var again <-chan time.Time
-		if slices.ContainsFunc(offers, func(o Offer) bool { return o.Fault != "" }) {
-			offers = p.withoutUnhealthy(offers)
-			again = time.After(healthRepeat) // a claim on one of them may end
+		permission, decided := p.Permission.Get()
+		offers, restsOnClaims := p.available(offers)
+		if permission == Denied {
+			offers = nil
 		}
-		pools := map[string]resourceslice.Pool{p.Node: {Slices: slicesOf(offers)}}
-		if err := helper.PublishResources(ctx, resourceslice.DriverResources{Pools: pools}); err != nil {
-			return err
+		if now := slicesOf(offers); permission != Undecided && !reflect.DeepEqual(now, published) {
+			published = now
+			if err := helper.PublishResources(ctx, resourceslice.DriverResources{Pools: map[string]resourceslice.Pool{p.Node: {Slices: now}}}); err != nil {
+				return err
+			}
+		}
+		var again <-chan time.Time
+		if restsOnClaims {
+			again = time.After(time.Second)
 		}
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		case <-changed:
+		case <-decided:
 		case <-again:
 		case <-p.Registered:
 			// A kubelet that starts deletes the node's slices, and the helper
 			// alone would take half a minute to notice.
-			afterWipe = time.After(2 * time.Second)
+			published, afterWipe = nil, time.After(2*time.Second)
 		case <-afterWipe:
+			published = nil
 		}
 	}
 }
 
-// withoutUnhealthy keeps faulty NICs from the scheduler. One that a claim holds stays.
-func (p Publisher) withoutUnhealthy(offers []Offer) []Offer {
-	claimed := p.Claimed()
-	return slices.DeleteFunc(slices.Clone(offers), func(o Offer) bool { return o.Fault != "" && !slices.Contains(claimed, o.Name) })
+// available keeps from the scheduler what it must not give to a new pod. A claim keeps
+// its device either way. restsOnClaims says that the end of a claim would change the result.
+func (p Publisher) available(offers []Offer) (_ []Offer, restsOnClaims bool) {
+	claimed := sync.OnceValue(p.Claimed)
+	isOthers := func(l netnsmove.Loan) bool { return l.Labels.Manager != p.Driver }
+	offers = slices.DeleteFunc(slices.Clone(offers), func(o Offer) bool {
+		if o.Cordon != nil || o.Retired {
+			return true
+		}
+		if o.Fault.Cause == "" && !o.Missing && !slices.ContainsFunc(o.Loans, isOthers) {
+			return false
+		}
+		isClaimed := slices.Contains(claimed(), o.Name)
+		restsOnClaims = restsOnClaims || isClaimed
+		return !isClaimed
+	})
+	return offers, restsOnClaims
 }
 
 // slicesOf returns at least one slice, so that a node with no NICs shows as that.
@@ -84,9 +120,9 @@ func (p Publisher) WatchHealthStatus(ctx context.Context, reports chan<- kubelet
 		for i, o := range offers {
 			devices[i] = kubeletplugin.DeviceHealth{
 				PoolName: p.Node, DeviceName: o.Name, LastUpdated: time.Now(),
-				Health: kubeletplugin.HealthStatusHealthy, Message: o.Fault,
+				Health: kubeletplugin.HealthStatusHealthy, Message: o.Fault.Cause,
 			}
-			if o.Fault != "" {
+			if o.Fault.Cause != "" {
 				devices[i].Health = kubeletplugin.HealthStatusUnhealthy
 			}
 		}

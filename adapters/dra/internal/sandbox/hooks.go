@@ -40,18 +40,12 @@ func (h *Hooks) Handlers() nriconn.Handlers {
 // Wait returns once the work in the background has ended. No handler may run meanwhile.
 func (h *Hooks) Wait() { h.running.work.Wait() }
 
-func sandboxOf(p *api.PodSandbox) claim.Sandbox {
-	return claim.Sandbox{ID: p.GetId(), Netns: nriconn.Netns(p)}
-}
-
 // synchronize notes the running sandboxes. Reconciling catches up with them.
-func (h *Hooks) synchronize(_ context.Context, pods []*api.PodSandbox, _ []*api.Container) error {
+func (h *Hooks) synchronize(_ context.Context, pods []*api.PodSandbox, containers []*api.Container) error {
 	isRunning := map[string]bool{}
-	for _, p := range pods {
-		if box := sandboxOf(p); box.Netns != "" {
-			isRunning[box.ID] = true
-			h.running.add(nriconn.Pod(p), box)
-		}
+	for _, box := range nriconn.Running(h.node.Lender(), pods, containers) {
+		isRunning[box.ID] = true
+		h.running.add(box)
 	}
 	h.running.removeIf(func(live *liveSandbox) bool { return !isRunning[live.ID] })
 	h.node.Wake()
@@ -61,13 +55,13 @@ func (h *Hooks) synchronize(_ context.Context, pods []*api.PodSandbox, _ []*api.
 // runPodSandbox fails the sandbox if its attach fails in time. An attach that
 // takes longer goes on behind the gate.
 func (h *Hooks) runPodSandbox(ctx context.Context, p *api.PodSandbox) error {
-	pod, box := nriconn.Pod(p), sandboxOf(p)
-	hasClaims, err := h.guard.CheckSandbox(ctx, pod, box)
+	box := nriconn.Describe(h.node.Lender(), p)
+	hasClaims, err := h.guard.CheckSandbox(ctx, box.Pod, claim.SandboxOf(box))
 	if err != nil || box.Netns == "" {
 		return err
 	}
 	// Even with no claim yet: one that another pod holds may pass to this one.
-	live := h.running.add(pod, box)
+	live := h.running.replace(box)
 	if !hasClaims {
 		return nil
 	}
@@ -78,7 +72,7 @@ func (h *Hooks) runPodSandbox(ctx context.Context, p *api.PodSandbox) error {
 		}
 		return err
 	case <-ctx.Done():
-		h.node.Log.Info("the attach goes on in the background", "pod", pod.String())
+		h.node.Log.Info("the attach goes on in the background", "pod", box.Pod.String())
 		return nil
 	}
 }
@@ -93,13 +87,13 @@ func (h *Hooks) startAttach(live *liveSandbox) <-chan error {
 	}
 	h.running.work.Go(func() {
 		defer live.attaching.Unlock()
-		err := h.attacher.Attach(live.ctx, live.pod, live.Sandbox)
+		err := h.attacher.Attach(live.ctx, live.Sandbox)
 		first <- err
 		if err == nil || !wait.For(live.ctx, time.Second) {
 			return
 		}
 		wait.Until(live.ctx, time.Second, 15*time.Second, func() bool {
-			return h.node.IsGone(live.Sandbox) || h.attacher.Attach(live.ctx, live.pod, live.Sandbox) == nil
+			return h.node.IsGone(claim.SandboxOf(live.Sandbox)) || h.attacher.Attach(live.ctx, live.Sandbox) == nil
 		})
 	})
 	return first
@@ -107,7 +101,7 @@ func (h *Hooks) startAttach(live *liveSandbox) <-chan error {
 
 // stopPodSandbox returns a sandbox's NICs. It serves for its removal too.
 func (h *Hooks) stopPodSandbox(ctx context.Context, p *api.PodSandbox) error {
-	pod, id := nriconn.Pod(p), p.GetId()
+	pod, id := nriconn.Describe(h.node.Lender(), p).Pod, p.GetId()
 	h.running.removeIf(func(live *liveSandbox) bool { return live.ID == id })
 	done := make(chan struct{})
 	h.running.work.Go(func() {
@@ -131,13 +125,17 @@ func (h *Hooks) createContainer(ctx context.Context, p *api.PodSandbox, c *api.C
 	for _, mount := range c.GetMounts() {
 		mounts = append(mounts, mount.GetDestination())
 	}
-	return h.guard.CheckContainer(ctx, nriconn.Pod(p), sandboxOf(p), mounts)
+	box := nriconn.Describe(h.node.Lender(), p)
+	if box.Netns != "" {
+		h.running.replace(box)
+	}
+	return h.guard.CheckContainer(ctx, box.Pod, claim.SandboxOf(box), mounts)
 }
 
 // Sweep brings every claim in line with its pod's sandboxes. Without a connection
 // to the runtime, the list of those may be out of date.
 func (h *Hooks) Sweep(ctx context.Context, isConnected bool) error {
-	h.running.removeIf(func(live *liveSandbox) bool { return h.node.IsGone(live.Sandbox) })
+	h.running.removeIf(func(live *liveSandbox) bool { return h.node.IsGone(claim.SandboxOf(live.Sandbox)) })
 	records, err := h.attacher.Sweep(ctx)
 	for _, r := range records {
 		sandboxes := h.running.of(r.Pod.UID)

@@ -4,8 +4,7 @@ import (
 	"context"
 	"sync"
 
-	"github.com/niclend/niclend/adapters/dra/internal/claim"
-	"github.com/niclend/niclend/adapters/internal/kube"
+	"github.com/niclend/niclend/adapters/internal/nriconn"
 )
 
 // running holds the running sandboxes and the work on them that outlasts an
@@ -19,8 +18,7 @@ type running struct {
 }
 
 type liveSandbox struct {
-	claim.Sandbox
-	pod kube.Pod
+	nriconn.Sandbox
 	// ctx ends when the sandbox stops.
 	ctx  context.Context
 	stop context.CancelFunc
@@ -32,16 +30,22 @@ func newRunning(ctx context.Context) *running {
 	return &running{ctx: ctx, byID: map[string]*liveSandbox{}}
 }
 
-func (s *running) add(pod kube.Pod, box claim.Sandbox) *liveSandbox {
+func (s *running) add(box nriconn.Sandbox) *liveSandbox {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	live := s.byID[box.ID]
 	if live == nil {
-		live = &liveSandbox{Sandbox: box, pod: pod}
+		live = &liveSandbox{Sandbox: box}
 		live.ctx, live.stop = context.WithCancel(s.ctx)
 		s.byID[box.ID] = live
 	}
 	return live
+}
+
+// replace adds a sandbox that the runtime is working on, which shows that its pod's others have stopped.
+func (s *running) replace(box nriconn.Sandbox) *liveSandbox {
+	s.removeIf(func(live *liveSandbox) bool { return live.Pod.UID == box.Pod.UID && live.ID != box.ID })
+	return s.add(box)
 }
 
 // removeIf forgets sandboxes and cancels their attaches.
@@ -60,7 +64,7 @@ func (s *running) of(podUID string) (found []*liveSandbox) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, live := range s.byID {
-		if live.pod.UID == podUID {
+		if live.Pod.UID == podUID {
 			found = append(found, live)
 		}
 	}

@@ -61,22 +61,37 @@ func download(ctx context.Context, images, tools string) error {
 	if err != nil {
 		return err
 	}
+	gvisor, err := labenv.CachedScript(ctx, "gvisor", "cluster/scripts/gvisor.sh", nil, "internal/labenv/apt.sh")
+	if err != nil {
+		return err
+	}
 	dnsmasq, err := labenv.Dnsmasq(ctx)
 	if err != nil {
 		return err
 	}
 	return errors.Join(
 		link(tools, promtool, "promtool"),
+		link(tools, gvisor, "*runsc*"),
 		link(tools, dnsmasq, "dnsmasq"),
 		link(tools, filepath.Join(conda, "env/bin"), "etcd", "kube*", "runc", "helm"),
 		link(tools, filepath.Join(image, "bin"), "busybox"),
 		link(images, image, "busybox.tar"))
 }
 
+func buildContainerd(ctx context.Context) (dir string, _ error) {
+	const cmd, old = "github.com/containerd/containerd/v2/cmd/", "cluster/containerd-1.7"
+	switch version := os.Getenv(containerdEnv); version {
+	case "":
+		return labenv.CachedTools(ctx, "containerd", "no_btrfs,no_devmapper,no_zfs", cmd+"containerd", cmd+"containerd-shim-runc-v2", cmd+"ctr")
+	case "1.7":
+		return labenv.CachedScript(ctx, "containerd-1.7", "cluster/scripts/containerd.sh", []string{old}, old+"/go.mod")
+	default:
+		return "", fmt.Errorf("%s is %q: want 1.7 or nothing", containerdEnv, version)
+	}
+}
+
 func build(ctx context.Context, tools, bin, cni string) error {
-	const cmd = "github.com/containerd/containerd/v2/cmd/"
-	containerd, err := labenv.CachedTools(ctx, "containerd", "no_btrfs,no_devmapper,no_zfs",
-		cmd+"containerd", cmd+"containerd-shim-runc-v2", cmd+"ctr")
+	containerd, err := buildContainerd(ctx)
 	if err != nil {
 		return err
 	}

@@ -21,6 +21,8 @@ import (
 )
 
 const (
+	// containerdEnv may be "1.7", for that release in place of the latest.
+	containerdEnv  = "NICLEND_CONTAINERD"
 	containerdFile = "/etc/containerd/config.toml"
 	cniFile        = "/etc/cni/net.d/00-lab.conflist"
 )
@@ -28,6 +30,8 @@ const (
 var (
 	//go:embed config/containerd.toml
 	containerdConfig string
+	//go:embed config/containerd-1.7.toml
+	oldContainerdConfig string
 	// The tuning steps turn duplicate address detection off for eth0 alone, which saves each pod two seconds.
 	//
 	//go:embed config/primary.conflist
@@ -36,6 +40,8 @@ var (
 
 // NRI is containerd's configuration of NRI.
 type NRI struct {
+	// Off disables NRI.
+	Off bool
 	// Timeout is how long a plugin may take over a request. Zero means containerd's 2 s.
 	Timeout time.Duration
 	// RequiredPlugins must have seen a container for it to start.
@@ -57,7 +63,11 @@ func (c *Cluster) SetNRI(t testing.TB, nri NRI) {
 
 func writeContainerdConfig(nri NRI) error {
 	nri.Timeout = cmp.Or(nri.Timeout, 2*time.Second)
-	config, err := template.New("").Parse(containerdConfig)
+	source := containerdConfig
+	if os.Getenv(containerdEnv) != "" {
+		source = oldContainerdConfig
+	}
+	config, err := template.New("").Parse(source)
 	if err != nil {
 		return err
 	}

@@ -162,19 +162,31 @@ func TestNRISchema(t *testing.T) {
 		allow(`ports: [{protocol: ICMP, port: 8}]`):                          "ICMP has no ports",
 		allow(`ports: [{protocol: tcp}]`):                                    `"TCP"`,
 		allow(`interfaces: ["net 1"]`):                                       "interfaces[0]",
-		allow(`port: 80`):                                                    `unknown field "spec.policy.egress.allow[0].port"`,
+		allow(`port: 80`):                                                    "write interfaces, peers or ports",
+		allow(`to: [{ipBlock: {cidr: 192.0.2.0/24}}]`):                       "{peers: [{cidr: 192.0.2.0/24}]",
+		allow(`podSelector: {}, ports: [{port: 80}]`):                        "write interfaces, peers or ports",
+		allow(`peers: [{ipBlock: {cidr: 192.0.2.0/24}}]`):                    "write addresses",
+		allow(`peers: [{cidr: "::/0", namespaceSelector: {}}]`):              "write addresses",
+		allow(`peers: [{}]`):                                                 "needs cidr",
+		allow(`ports: [{prot: 80}]`):                                         "write protocol, port or endPort",
+		`{policy: {ingress: {allow: [{from: [{podSelector: {}}]}]}}}`:        "NetworkPolicy's from or to",
+		`{policy: {ingress: {interface: [net1]}}}`:                           "write interfaces or allow",
+		`{policy: {ingress: {}, egres: {}}}`:                                 "write ingress or egress",
+		`{ingress: [{ports: [{port: 80}]}]}`:                                 "policy: {ingress",
+		`{podSelector: {app: web}}`:                                          "write matchLabels",
 		`{policy: {ingress: {allow: [` + strings.Repeat("{},", 129) + `]}}}`: "at most 128",
 		`{policy: {ingress: null}}`:                                          "needs ingress or egress",
 		`{mesh: {outbound: {port: 15001}}}`:                                  "needs exemptUID",
 		`{routes: [{destination: 192.0.2.0/24}]}`:                            "routes[0].interface",
 		`{rules: [{table: 0}]}`:                                              "rules[0].table",
 	} {
-		create := netlab.Current(t).Command("kubectl", "create", "--dry-run=server", "-f", "-")
+		create := netlab.Current(t).Command("kubectl", "create", "--dry-run=server", "--validate=ignore", "-f", "-")
 		create.Stdin = strings.NewReader(nriProfile("bad", spec))
 		if out, err := create.CombinedOutput(); err == nil || !strings.Contains(string(out), want) {
 			t.Errorf("%.80s: got %q, want a refusal with %q", spec, out, want)
 		}
 	}
+	lab.ApplyYAML(t, nriProfile("empty-lists", allow(`peers: [], ports: [{}], interfaces: null`)))
 	lab.Apply(t, nriExamples+"mesh.yaml")
 	lab.Apply(t, nriExamples+"profile.yaml")
 	if table := lab.Run(t, "kubectl", "get", "pnp"); !strings.Contains(table, "15006") || !strings.Contains(table, `"app":"storage"`) {

@@ -24,6 +24,7 @@ var (
 
 // TestSoak runs pods eight at a time: two through the device plugin and six through
 // DRA, all with a profile. A daemon is killed while each batch starts and ends.
+// Each batch has a NIC cordoned and a pool edited under it.
 // Each daemon is spared for half of the run, so that its memory can be watched.
 func TestSoak(t *testing.T) {
 	const batch, counted = 8, 2
@@ -31,7 +32,7 @@ func TestSoak(t *testing.T) {
 	expectAsBefore := dpRemember(t)
 	release := lab.Install(t, "niclend", "--set=devicePlugin.enabled=true,nri.enabled=true,cni.enabled=false",
 		`--set-json=devicePlugin.config={"resourceList":[{"resourceName":"nic","resourcePrefix":"amd.com","selectors":{"names":["rail[01]"]}}]}`,
-		`--set-json=dra.config={"resourceList":[{"resourceName":"rails","selectors":{"names":["rail[2-7]"]}}]}`)
+		"--set-json=dra.config="+railsPool("rail[2-7]"))
 	t.Cleanup(func() { draDeleteSlices(t) })
 	lab.Apply(t, dpExamples+"network-routes.yaml")
 	lab.Apply(t, "examples/dra/classes.yaml")
@@ -44,6 +45,7 @@ func TestSoak(t *testing.T) {
 		daemons[name] = release.Daemon(name)
 		daemons[name].Start(t)
 	}
+	pools := offering{adapter: "dra", daemon: daemons["dra"], release: release}
 	random, samples, kills := rand.New(rand.NewPCG(*soakSeed, 0)), map[string][]usage.Usage{}, 0
 	strike := func(victims ...string) {
 		victim := daemons[victims[random.IntN(len(victims))]]
@@ -83,12 +85,21 @@ func TestSoak(t *testing.T) {
 			draCheck(t, err)
 			held = append(held, namespace)
 		}
+		// A lent NIC is cordoned, and the DRA driver's pool loses some of its own.
+		cordoned := rails[random.IntN(batch)].Name
+		lab.Run(t, "niclend", "cordon", cordoned)
+		pools.setPools(t, railsPool(fmt.Sprintf("rail[2-%d]", 2+random.IntN(5))))
 		draCheck(t, lab.Client.CoreV1().Pods("default").DeleteCollection(context.Background(), metav1.DeleteOptions{}, metav1.ListOptions{}))
 		strike(atEnd...)
 		for _, pod := range pods {
 			pod.WaitGone(t)
 		}
 		lab.Wait(t, "the driver's files to go", draFilesGone)
+		expectOutput(t, "list", cordoned+" .* cordoned")
+		lab.Run(t, "niclend", "uncordon", cordoned)
+		pools.setPools(t, railsPool("rail[2-7]"))
+		chartScrape(t, daemons["dra"].Pod(), `niclend_pool_nics_free.* 6`)
+		draWaitSlices(t, batch-counted)
 		for _, namespace := range held {
 			namespace.Close()
 		}

@@ -8,8 +8,10 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
+	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
@@ -28,6 +30,7 @@ const (
 type api struct {
 	pods            dynamic.ResourceInterface
 	definitions     dynamic.NamespaceableResourceInterface
+	client          dynamic.Interface
 	namespace, name string
 }
 
@@ -44,6 +47,7 @@ func newAPI(kubeconfig, namespace, name string) (*api, error) {
 	return &api{
 		pods:        client.Resource(schema.GroupVersionResource{Version: "v1", Resource: "pods"}).Namespace(namespace),
 		definitions: client.Resource(schema.GroupVersionResource{Group: "k8s.cni.cncf.io", Version: "v1", Resource: "network-attachment-definitions"}),
+		client:      client,
 		namespace:   namespace,
 		name:        name,
 	}, nil
@@ -107,12 +111,41 @@ func (a *api) deviceIDs(ctx context.Context) (map[string][]string, error) {
 			for _, devices := range container.Devices {
 				ids[devices.ResourceName] = append(ids[devices.ResourceName], devices.DeviceIds...)
 			}
+			for _, claim := range container.DynamicResources {
+				if err := a.addClaimed(ctx, ids, claim.ClaimResources); err != nil {
+					return nil, err
+				}
+			}
 		}
 	}
 	for _, list := range ids {
 		slices.Sort(list)
 	}
 	return ids, nil
+}
+
+// addClaimed adds those of a claim's devices that have the two attributes by which Multus knows them.
+func (a *api) addClaimed(ctx context.Context, ids map[string][]string, claimed []*podresources.ClaimResource) error {
+	list, err := a.client.Resource(resourceapi.SchemeGroupVersion.WithResource("resourceslices")).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return err
+	}
+	for _, item := range list.Items {
+		var slice resourceapi.ResourceSlice
+		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(item.Object, &slice); err != nil {
+			return err
+		}
+		for _, d := range slice.Spec.Devices {
+			id, resource := d.Attributes["k8s.cni.cncf.io/deviceID"].StringValue, d.Attributes["k8s.cni.cncf.io/resourceName"].StringValue
+			isIt := func(c *podresources.ClaimResource) bool {
+				return c.DriverName == slice.Spec.Driver && c.DeviceName == d.Name
+			}
+			if id != nil && resource != nil && slices.ContainsFunc(claimed, isIt) {
+				ids[*resource] = append(ids[*resource], *id)
+			}
+		}
+	}
+	return nil
 }
 
 func (a *api) setStatus(ctx context.Context, statuses []networkStatus) error {

@@ -1,4 +1,4 @@
-package pool
+package inventory
 
 import (
 	"fmt"
@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/niclend/niclend/adapters/internal/pool"
 	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
 )
@@ -24,11 +25,11 @@ func TestGracePeriod(t *testing.T) {
 	dark.Carrier, dark.SpeedMbps = false, 0
 	down.Up, down.Carrier = false, false
 	unbound := nic.Device{ID: good.ID, Kind: nic.KindPF, Unavailable: "no driver"}
-	config, err := Parse([]byte("resourceList: {resourceName: a, selectors: {drivers: ionic}}"))
+	config, err := pool.Parse([]byte("resourceList: {resourceName: a, selectors: {drivers: ionic}}"))
 	if err != nil {
 		t.Fatal(err)
 	}
-	tr := tracker{config: config, grace: time.Minute, log: slog.New(slog.DiscardHandler)}
+	tr := tracker{grace: time.Minute, log: slog.New(slog.DiscardHandler)}
 	for _, step := range []struct {
 		at   int // seconds
 		seen netnsmove.NIC
@@ -51,8 +52,8 @@ func TestGracePeriod(t *testing.T) {
 			seen = append(seen, step.seen)
 		}
 		got := "unlisted"
-		if entries, wait := tr.update(seen, time.Unix(int64(step.at), 0)); len(entries) > 0 {
-			got = fmt.Sprintf("%q %v", entries[0].Fault, wait)
+		if entries, wait := tr.update(config, seen, time.Unix(int64(step.at), 0)); len(entries) > 0 {
+			got = fmt.Sprintf("%q %v", entries[0].Fault.Cause, wait)
 			if d := entries[0].Device; step.at > 0 && (d.SpeedMbps != good.SpeedMbps || d.Name != good.Name) {
 				t.Errorf("at %d s the description is %+v", step.at, d)
 			}

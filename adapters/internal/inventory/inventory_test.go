@@ -1,4 +1,4 @@
-package pool_test
+package inventory_test
 
 import (
 	"context"
@@ -13,15 +13,17 @@ import (
 	"testing"
 	"time"
 
-	"github.com/niclend/niclend/adapters/internal/pool"
+	"github.com/niclend/niclend/adapters/internal/inventory"
 	"github.com/niclend/niclend/internal/testutil/sysfsfixture"
 	"github.com/niclend/niclend/lendtest"
 	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
 )
 
+func TestMain(m *testing.M) { lendtest.Main(m) }
+
 // newNode has a virtual NIC, rail0, and one that a fake sysfs shows as PCI, rail1.
-func newNode(t *testing.T, config string, change ...func(*netnsmove.Options)) (*lendtest.Node, pool.Inventory) {
+func newNode(t *testing.T, config string, change ...func(*netnsmove.Options)) (*lendtest.Node, inventory.Inventory) {
 	t.Helper()
 	node, fs := lendtest.NewNode(t), sysfsfixture.New(t)
 	node.AddNIC("rail0", "192.0.2.2/24", "192.0.2.1/24")
@@ -36,13 +38,17 @@ func newNode(t *testing.T, config string, change ...func(*netnsmove.Options)) (*
 	if err != nil {
 		t.Fatal(err)
 	}
-	return node, pool.Inventory{Config: parse(t, onePool(config)), Lender: lender, Logger: slog.New(slog.DiscardHandler), Grace: -1, Interval: 5 * time.Millisecond}
+	source, err := inventory.NewSource([]byte("resourceList:\n- resourceName: a\n  "+config), "", nil, slog.New(slog.DiscardHandler))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return node, inventory.Inventory{Source: source, Lender: lender, Logger: slog.New(slog.DiscardHandler), Grace: -1, Interval: 5 * time.Millisecond}
 }
 
-func summary(entries []pool.Entry) string {
+func summary(entries []inventory.Entry) string {
 	var lines []string
 	for _, e := range entries {
-		lines = append(lines, strings.TrimSpace(fmt.Sprint(e.Device.Name, " ", e.Device.Addresses, " ", e.Fault)))
+		lines = append(lines, strings.TrimSpace(fmt.Sprint(e.Device.Name, " ", e.Device.Addresses, " ", e.Fault.Cause)))
 	}
 	return strings.Join(lines, "; ")
 }
@@ -54,15 +60,15 @@ type reports struct {
 	all []string
 }
 
-func follow(t *testing.T, inv pool.Inventory) *reports {
+func follow(t *testing.T, inv inventory.Inventory) *reports {
 	r := &reports{}
 	var running sync.WaitGroup
 	t.Cleanup(running.Wait)
 	running.Go(func() {
-		err := inv.Run(t.Context(), func(entries []pool.Entry) {
+		err := inv.Run(t.Context(), func(now inventory.Snapshot) {
 			r.mu.Lock()
 			defer r.mu.Unlock()
-			r.all = append(r.all, summary(entries))
+			r.all = append(r.all, summary(now.Entries))
 		})
 		if err != nil {
 			t.Error(err)
@@ -85,7 +91,7 @@ func (r *reports) wait(t *testing.T, want string) (all []string) {
 	return all
 }
 
-func lend(t *testing.T, inv pool.Inventory, pod *lendtest.Netns, name string) (giveBack func()) {
+func lend(t *testing.T, inv inventory.Inventory, pod *lendtest.Netns, name string) (giveBack func()) {
 	t.Helper()
 	owner := netnsmove.Owner{ID: "pod", Slot: name}
 	_, err := inv.Lender.Lend(t.Context(), netnsmove.Request{
@@ -164,7 +170,7 @@ func TestNICThatAnotherPluginLentIsHealthy(t *testing.T) {
 	node, inv := newNode(t, "selectors: {vendors: 1dd8}")
 	node.Host.IP(t, "link set rail1 netns "+node.NewPod().Path)
 	offered, _, err := inv.Look(t.Context())
-	if err != nil || len(offered) != 1 || offered[0].Device.ID != "0000:41:00.0" || offered[0].Fault != "" {
+	if err != nil || len(offered) != 1 || offered[0].Device.ID != "0000:41:00.0" || offered[0].Fault.Cause != "" {
 		t.Errorf("offered %+v, %v", offered, err)
 	}
 }
@@ -179,7 +185,7 @@ func TestWhatTheNodeNeedsIsWithheld(t *testing.T) {
 			o.Host.ProtectedAddresses = []netip.Addr{netip.MustParseAddr("192.0.2.2")}
 		})
 		offered, withheld, err := inv.Look(t.Context())
-		names := func(entries []pool.Entry) string {
+		names := func(entries []inventory.Entry) string {
 			var names []string
 			for _, e := range entries {
 				names = append(names, e.Device.Name)

@@ -1,0 +1,125 @@
+// Package inventory is what a node has to offer: the NICs that its pools select, with every
+// program's loans, their cordons and their health. The device plugin and the DRA driver both present it.
+package inventory
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"reflect"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/niclend/niclend/adapters/internal/kube"
+	"github.com/niclend/niclend/adapters/internal/pool"
+	"github.com/niclend/niclend/internal/wait"
+	"github.com/niclend/niclend/netnsmove"
+	"github.com/niclend/niclend/nic"
+)
+
+// The defaults of an Inventory.
+const (
+	DefaultGrace    = time.Minute
+	DefaultInterval = 10 * time.Second
+)
+
+// Entry is one NIC of a pool. What it refers to is shared, and must not be changed.
+type Entry struct {
+	Pool *pool.Pool
+	// Device is the NIC as it is on the host or, while it is lent or missing, as it last was.
+	Device nic.Device
+	// Loans are those that keep the pool from offering the NIC. For a pool of children,
+	// other children are not among them.
+	Loans []netnsmove.Loan
+	// Missing says that the NIC's link is not on the host, and no loan explains that.
+	Missing bool
+	// Retired says that the NIC has left the pool, and is listed only until it is back from its pod.
+	Retired bool
+	Cordon  *netnsmove.Cordon
+	// Fault is zero unless one has outlasted the grace period.
+	Fault netnsmove.Fault
+	// Users are the loans that the NIC's health matters to, children too.
+	Users []netnsmove.Loan
+}
+
+// IsTaken reports whether somebody has the NIC, or may have it.
+func (e Entry) IsTaken() bool { return len(e.Loans) > 0 || e.Missing }
+
+// Snapshot is the inventory at one moment. Its entries are sorted by device ID.
+type Snapshot struct {
+	Config  *pool.Config
+	Entries []Entry
+}
+
+// Inventory follows the NICs that a config selects. Source, Lender and Logger are required.
+type Inventory struct {
+	Source *Source
+	Lender *netnsmove.Lender
+	// Grace is how long a fault must last to count. Negative means not at all.
+	Grace time.Duration
+	// Interval is the pause between looks at the NICs in pods.
+	Interval time.Duration
+	// Stray, if set, is nudged when a lent NIC has a fault, since it may have left its pod.
+	Stray chan<- struct{}
+	// Events, if set, tells pods of their NICs' faults.
+	Events *kube.Events
+	// Gauges, if set, is kept up to date.
+	Gauges *Gauges
+	Logger *slog.Logger
+}
+
+// Run calls report at once and whenever something changes. A lent NIC stays listed, whoever
+// lent it and whenever. Calls do not overlap. Run returns nil when ctx ends.
+func (inv Inventory) Run(ctx context.Context, report func(Snapshot)) error {
+	var node wait.Latest[[]netnsmove.NIC]
+	group, running := errgroup.WithContext(ctx)
+	group.Go(func() error { return inv.Lender.WatchNICs(running, cmp.Or(inv.Interval, DefaultInterval), node.Set) })
+	group.Go(func() error { return inv.Source.follow(running) })
+
+	t := tracker{grace: cmp.Or(inv.Grace, DefaultGrace), log: inv.Logger}
+	var last Snapshot
+	for running.Err() == nil {
+		nics, changed := node.Get()
+		config, edited := inv.Source.config.Get()
+		var due <-chan time.Time
+		if nics != nil {
+			entries, pause := t.update(config, nics, time.Now())
+			if pause != 0 {
+				due = time.After(pause)
+			}
+			if now := (Snapshot{config, entries}); !reflect.DeepEqual(now, last) {
+				inv.Gauges.set(now)
+				tellPods(inv.Events, last.Entries, entries)
+				last = now
+				report(now)
+			}
+		}
+		if slices.ContainsFunc(nics, func(n netnsmove.NIC) bool { return len(n.Loans) > 0 && n.Fault.Cause != "" }) {
+			wait.Nudge(inv.Stray)
+		}
+		select {
+		case <-running.Done():
+		case <-changed:
+		case <-edited:
+		case <-due:
+		}
+	}
+	if err := group.Wait(); ctx.Err() == nil {
+		return err
+	}
+	return nil
+}
+
+// Look returns what Run would first report with no grace period, and the NICs
+// that are selected but not offered, with the reason as their Fault.
+func (inv Inventory) Look(ctx context.Context) (offered, withheld []Entry, _ error) {
+	nics, err := inv.Lender.NICs(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	t := tracker{grace: -1, log: slog.New(slog.DiscardHandler)}
+	offered, _ = t.update(inv.Source.Config(), nics, time.Now())
+	return offered, t.withheld, nil
+}

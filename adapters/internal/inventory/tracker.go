@@ -1,0 +1,173 @@
+package inventory
+
+import (
+	"cmp"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/niclend/niclend/adapters/internal/pool"
+	"github.com/niclend/niclend/netnsmove"
+	"github.com/niclend/niclend/nic"
+)
+
+const (
+	gone = "it is gone"
+	// forgetAfter is how long a NIC that is gone stays listed as unhealthy.
+	forgetAfter = 15 * time.Minute
+)
+
+// tracker turns a series of looks at the node into steady entries.
+type tracker struct {
+	grace    time.Duration
+	log      *slog.Logger
+	known    map[string]tracked
+	withheld []Entry
+}
+
+type tracked struct {
+	Entry
+	// trouble is the present fault, which may be within its grace period.
+	trouble netnsmove.Fault
+	// noticed is when this process first saw a fault, after none.
+	noticed time.Time
+}
+
+// update returns the entries, and how soon time alone changes them; zero is never.
+func (t *tracker) update(config *pool.Config, nics []netnsmove.NIC, now time.Time) (entries []Entry, wait time.Duration) {
+	seen := t.withMissing(nics)
+	known, wasWithheld := map[string]tracked{}, t.withheld
+	entries, t.withheld = []Entry{}, nil
+	for _, id := range slices.Sorted(maps.Keys(seen)) {
+		old := t.known[id]
+		n := tracked{Entry: place(config, seen[id], old.Entry)}
+		if n.Pool == nil {
+			continue
+		}
+		if n.Fault.Cause = withholds(n.Entry); n.Fault.Cause != "" {
+			if !slices.ContainsFunc(wasWithheld, func(e Entry) bool { return e.Device.ID == id }) {
+				t.log.Warn("not offering a selected NIC", "nic", id, "pool", n.Pool.Name, "reason", n.Fault.Cause)
+			}
+			t.withheld = append(t.withheld, n.Entry)
+			continue
+		}
+		n.trouble = troubleOf(seen[id])
+		due, isForgotten := t.judge(&n, old, now)
+		if isForgotten {
+			continue
+		}
+		if due != 0 {
+			wait = min(cmp.Or(wait, due), due)
+		}
+		t.logChange(old.Entry, n.Entry)
+		known[id], entries = n, append(entries, n.Entry)
+	}
+	t.known = known
+	return entries, wait
+}
+
+// withMissing returns the node's NICs by ID, and those that have vanished from it.
+func (t *tracker) withMissing(nics []netnsmove.NIC) map[string]netnsmove.NIC {
+	seen := map[string]netnsmove.NIC{}
+	for id := range t.known {
+		seen[id] = netnsmove.NIC{Device: nic.Device{ID: id}, Fault: netnsmove.Fault{Cause: gone}}
+	}
+	for _, n := range nics {
+		seen[n.Device.ID] = n
+	}
+	// A function whose ports are all away looks like a NIC of its own.
+	for id := range seen {
+		if function, _, isPort := strings.Cut(id, "/"); isPort && seen[function].Device.Name == "" {
+			delete(seen, function)
+		}
+	}
+	return seen
+}
+
+// place finds a NIC's pool and description. The pool is nil for a NIC that is not selected.
+func place(config *pool.Config, n netnsmove.NIC, old Entry) Entry {
+	e := Entry{Device: n.Device, Cordon: n.Cordon, Loans: n.Loans, Users: n.Loans}
+	isLinkless := n.Device.Name == "" && n.Device.Userspace == nil
+	e.Missing = n.Device.Away() || n.Device.Kind == ""
+	switch {
+	case isLinkless && old.Pool != nil: // it has lost what selected it
+		e.Device = old.Device
+	case n.Device.Kind == "":
+		return Entry{}
+	}
+	// The speed is unknown until carrier is back, some time after a return.
+	e.Device.SpeedMbps = cmp.Or(e.Device.SpeedMbps, old.Device.SpeedMbps)
+	e.Pool = config.Match(e.Device)
+	// A pod's NIC must not vanish from its pool, or be offered by another.
+	isInUse := len(n.Loans) > 0 || n.Device.Away()
+	if isInUse && old.Pool != nil && (e.Pool == nil || e.Pool.Name != old.Pool.Name || e.Pool.Prefix != old.Pool.Prefix) {
+		e.Pool, e.Retired = old.Pool, true
+	}
+	if e.Pool != nil && e.Pool.Children != nil {
+		e.Loans = slices.DeleteFunc(slices.Clone(e.Loans), func(l netnsmove.Loan) bool { return l.Child != nil })
+	}
+	return e
+}
+
+// withholds says why a selected NIC is not listed at all.
+func withholds(e Entry) string {
+	isLent := slices.ContainsFunc(e.Loans, func(l netnsmove.Loan) bool { return l.Child == nil && l.Phase != netnsmove.PhaseReserved })
+	switch {
+	case isLent, e.Missing, e.Pool.Children != nil: // a parent stays on the host
+		return ""
+	case e.Device.Name != "" && e.Device.Unavailable != "":
+		return e.Device.Unavailable
+	case e.Pool.AllowProtected:
+		return ""
+	}
+	return e.Device.Protected
+}
+
+// troubleOf also takes it for a fault if hardware has no link, as when it has no driver.
+func troubleOf(n netnsmove.NIC) netnsmove.Fault {
+	if d := n.Device; n.Fault.Cause == "" && d.Name == "" && !d.Away() {
+		return netnsmove.Fault{Cause: d.Unavailable}
+	}
+	return n.Fault
+}
+
+// judge makes a fault of a NIC's trouble once that has outlasted the grace period, and says
+// when to judge again. The period counts from this process's start at the earliest.
+func (t *tracker) judge(n *tracked, old tracked, now time.Time) (due time.Duration, isForgotten bool) {
+	if n.trouble.Cause == "" {
+		return 0, false
+	}
+	if n.noticed = old.noticed; old.trouble.Cause == "" {
+		n.noticed = now
+	}
+	left := t.grace - now.Sub(n.noticed)
+	if left > 0 {
+		return left, false
+	}
+	if n.Fault = n.trouble; n.Fault.Since.IsZero() {
+		n.Fault.Since = n.noticed
+	}
+	if n.Fault.Cause != gone || n.Cordon != nil {
+		return 0, false
+	}
+	return left + forgetAfter, left <= -forgetAfter
+}
+
+func (t *tracker) logChange(old, now Entry) {
+	log := t.log.With("nic", now.Device.ID, "name", now.Device.Name, "pool", now.Pool.Name)
+	if old.Pool == nil || old.Pool.Name != now.Pool.Name {
+		log.Info("offering a NIC")
+	}
+	if (old.Cordon == nil) != (now.Cordon == nil) {
+		log.Info("NIC's cordon has changed", "cordoned", now.Cordon != nil)
+	}
+	switch now.Fault.Cause {
+	case old.Fault.Cause:
+	case "":
+		log.Info("NIC is healthy again")
+	default:
+		log.Warn("NIC is unhealthy", "reason", now.Fault.Cause)
+	}
+}
