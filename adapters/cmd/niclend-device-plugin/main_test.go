@@ -80,10 +80,14 @@ func TestPoolFileHasALimit(t *testing.T) {
 	if err := os.WriteFile(large, make([]byte, 2<<20), 0o600); err != nil {
 		t.Fatal(err)
 	}
+	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig") // of a server that is never asked
+	if err := os.WriteFile(kubeconfig, []byte(`{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: "https://192.0.2.1"}}]}`), 0o600); err != nil {
+		t.Fatal(err)
+	}
 	// The finite file comes first, so that a program without a limit never gets the other.
 	for _, path := range []string{large, "/dev/zero"} {
 		for _, program := range []string{".", "../niclend-dra"} {
-			out, err := netlab.NewNS(t).Command(netlab.Build(t, program), "--config", path).CombinedOutput()
+			out, err := netlab.NewNS(t).Command(netlab.Build(t, program), "--config", path, "--kubeconfig", kubeconfig).CombinedOutput()
 			if err == nil || !strings.Contains(string(out), path+": it is too large; the limit is 1 MiB") {
 				t.Fatalf("%s --config %s: %v, %s", program, path, err, out)
 			}

@@ -57,7 +57,7 @@ func TestReconnects(t *testing.T) {
 		},
 	})
 	for range 3 {
-		if pods := <-listed; len(pods) != 1 || pods[0].Name != "early" || nriconn.Netns(pods[0]) != "" {
+		if pods := <-listed; len(pods) != 1 || pods[0].Name != "early" || netnsOf(pods[0]) != "" {
 			t.Fatalf("synchronized with %v", pods)
 		}
 		netlab.Eventually(t, conn.Ready)

@@ -44,7 +44,9 @@ func (s *running) add(box nriconn.Sandbox) *liveSandbox {
 
 // replace adds a sandbox that the runtime is working on, which shows that its pod's others have stopped.
 func (s *running) replace(box nriconn.Sandbox) *liveSandbox {
-	s.removeIf(func(live *liveSandbox) bool { return live.Pod.UID == box.Pod.UID && live.ID != box.ID })
+	s.removeIf(func(live *liveSandbox) bool {
+		return live.Pod.UID == box.Pod.UID && (live.ID != box.ID || live.Netns != box.Netns)
+	})
 	return s.add(box)
 }
 
