@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+	podresources "k8s.io/kubelet/pkg/apis/podresources/v1"
 
 	"github.com/niclend/niclend/adapters/deviceplugin"
 	"github.com/niclend/niclend/internal/testutil/sysfsfixture"
@@ -52,7 +53,7 @@ func newNode(t *testing.T, keys string) *node {
 	n := &node{Node: lendtest.NewNode(t), sysfs: sysfsfixture.New(t)}
 	n.opts = deviceplugin.Options{
 		Config:     []byte("resourceList: [{resourceName: nic, resourcePrefix: amd.com, " + keys + "}]"),
-		Core:       netnsmove.Options{StateDir: t.TempDir(), Host: nic.Options{Netns: n.Host.Path, SysfsRoot: n.sysfs.Root}},
+		Core:       netnsmove.Options{StateDir: t.TempDir(), CordonDir: t.TempDir(), Host: nic.Options{Netns: n.Host.Path, SysfsRoot: n.sysfs.Root}},
 		KubeletDir: dir, DeviceInfoDir: t.TempDir(), HealthGrace: -1, HealthInterval: 10 * time.Millisecond,
 	}
 	n.kubelet = startKubelet(t, dir)
@@ -100,15 +101,17 @@ func (n *node) lend(t *testing.T, pod *lendtest.Netns, id string) *netnsmove.Len
 // fakeKubelet speaks kubelet's side of the protocol. The cluster tests use the real one.
 type fakeKubelet struct {
 	api.UnimplementedRegistrationServer
+	podresources.UnimplementedPodResourcesListerServer
 	dir  string
 	ctx  context.Context
 	stop func()
 
-	streams sync.WaitGroup
-	mu      sync.Mutex // guards the rest
-	refusal error
-	client  api.DevicePluginClient
-	events  []string // registrations, lists and hang-ups
+	streams   sync.WaitGroup
+	mu        sync.Mutex // guards the rest
+	refusal   error
+	client    api.DevicePluginClient
+	events    []string // registrations, lists and hang-ups
+	allocated []string
 }
 
 func startKubelet(t *testing.T, dir string) *fakeKubelet {
@@ -122,6 +125,7 @@ func startKubelet(t *testing.T, dir string) *fakeKubelet {
 	ctx, cancel := context.WithCancel(context.Background())
 	k, server := &fakeKubelet{dir: dir, ctx: ctx}, grpc.NewServer(grpc.WaitForHandlers(true))
 	api.RegisterRegistrationServer(server, k)
+	podresources.RegisterPodResourcesListerServer(server, k)
 	k.streams.Go(func() { _ = server.Serve(listener) })
 	k.stop = func() { server.Stop(); cancel(); k.streams.Wait() }
 	t.Cleanup(k.stop)
@@ -156,6 +160,19 @@ func (k *fakeKubelet) Register(ctx context.Context, r *api.RegisterRequest) (*ap
 		}
 	})
 	return &api.Empty{}, nil
+}
+
+func (k *fakeKubelet) List(context.Context, *podresources.ListPodResourcesRequest) (*podresources.ListPodResourcesResponse, error) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	containers := []*podresources.ContainerResources{{Devices: []*podresources.ContainerDevices{{DeviceIds: k.allocated}}}}
+	return &podresources.ListPodResourcesResponse{PodResources: []*podresources.PodResources{{Containers: containers}}}, nil
+}
+
+func (k *fakeKubelet) setAllocated(ids ...string) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.allocated = ids
 }
 
 func summary(list *api.ListAndWatchResponse) string {

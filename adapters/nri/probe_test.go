@@ -1,11 +1,13 @@
 package nri_test
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/niclend/niclend/adapters/internal/nriconn/nritest"
 	"github.com/niclend/niclend/internal/testutil/netlab"
 	"github.com/niclend/niclend/internal/testutil/wiretest"
+	"github.com/niclend/niclend/lendtest"
 )
 
 func TestProbesFollowThePodsIPs(t *testing.T) {
@@ -33,4 +35,18 @@ func TestProbesFollowThePodsIPs(t *testing.T) {
 		must(t, wiretest.Open(host, v4, v6))
 	}
 	p.ports("---")
+}
+
+// CRI-O gives such a pod the path of the host's namespace. This is a fake of that.
+func TestHostNetworkPodStartsBeforeTheAPIIsRead(t *testing.T) {
+	n := newNode(t)
+	n.api.Close()
+	n.launch()
+	lendtest.Eventually(t, func() error {
+		if n.runtime.RunPod(n.pod("ordinary", "", "all").PodSandbox) == nil {
+			return errors.New("the plugin has not connected")
+		}
+		return nil
+	})
+	must(t, n.runtime.RunPod(nritest.Pod("network-agent", netlab.Current(t).Path)))
 }

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"sync"
+	"syscall"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -132,5 +134,32 @@ func TestReopenThroughALinkIntoProc(t *testing.T) {
 	h.Close()
 	if _, err := namespace.Reopen(path, id); !errors.Is(err, namespace.ErrGone) {
 		t.Errorf("afterwards: %v", err)
+	}
+}
+
+// On OpenShift, the runtime mounts a pod's namespace where the host sees only the mount point.
+func TestReopenInTheRuntimesMountNamespace(t *testing.T) {
+	pod, path := netlab.NewNS(t), filepath.Join(t.TempDir(), "pod")
+	_, id := open(t, pod.Path)
+	runtime := exec.Command("sh", "-ec", `: >"$1"; mount --bind "$0" "$1"; echo; read -r _`, pod.Path, path)
+	runtime.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
+	in, _ := runtime.StdinPipe()
+	out, _ := runtime.StdoutPipe()
+	if err := runtime.Start(); err != nil {
+		t.Fatal(err)
+	}
+	stop := sync.OnceFunc(func() { in.Close(); _ = runtime.Wait() })
+	defer stop()
+	if _, err := out.Read([]byte{0}); err != nil {
+		t.Fatal(err)
+	}
+	h, err := namespace.Reopen(path, id)
+	if err != nil {
+		t.Fatalf("while the runtime has it mounted: %v", err)
+	}
+	h.Close()
+	stop()
+	if _, err := namespace.Reopen(path, id); !errors.Is(err, namespace.ErrGone) {
+		t.Errorf("after that: %v", err)
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"syscall"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/niclend/niclend/adapters/internal/cdi"
 )
 
@@ -39,5 +41,21 @@ func TestGate(t *testing.T) {
 	err = dir.Close("a")
 	if left, _ := os.ReadDir(dir.Path); err != nil || len(left) > 0 {
 		t.Errorf("after Close: %v, left %v", err, left)
+	}
+}
+
+// The label of the directory is a fake: without SELinux, the kernel only stores the attribute.
+func TestFileForContainersGetsALabel(t *testing.T) {
+	const attribute = "security.selinux"
+	dir := t.TempDir()
+	if err := unix.Setxattr(dir, attribute, []byte("system_u:object_r:var_run_t:s0"), 0); err != nil {
+		t.Skipf("cannot label a directory: %v", err)
+	}
+	if err := cdi.WriteForContainers(dir+"/a.json", "text"); err != nil {
+		t.Fatal(err)
+	}
+	label := make([]byte, 100)
+	if _, err := unix.Getxattr(dir+"/a.json", attribute, label); err != nil || !strings.Contains(string(label), ":container_file_t:s0") {
+		t.Errorf("the label is %q, %v", label, err)
 	}
 }

@@ -38,7 +38,7 @@ func newNodeOn(t *testing.T, kit *lendtest.Node) *node {
 // command splits line at spaces, and reads POD as the pod's path.
 func (n *node) command(line string, more ...string) *netlab.Cmd {
 	args := strings.Fields(strings.ReplaceAll(line, "POD", n.pod.Path))
-	global := []string{"--state-dir", n.stateDir, "--sysfs", n.sysfs}
+	global := []string{"--state-dir", n.stateDir, "--cordon-dir", n.stateDir + "-cordons", "--sysfs", n.sysfs}
 	args = append(append(append(args[:1:1], global...), args[1:]...), more...)
 	cmd := netlab.At(n.t, n.Host.Path).Command(netlab.Build(n.t, "github.com/niclend/niclend/adapters/cmd/niclend"), args...)
 	cmd.Stdin = strings.NewReader(n.stdin)

@@ -153,6 +153,11 @@ func TestNRIPluginDown(t *testing.T) {
 
 func TestNRISchema(t *testing.T) {
 	lab.Apply(t, nriCRD)
+	create := func(spec string) ([]byte, error) {
+		cmd := netlab.Current(t).Command("kubectl", "create", "--dry-run=server", "--validate=ignore", "-f", "-")
+		cmd.Stdin = strings.NewReader(nriProfile("p", spec))
+		return cmd.CombinedOutput()
+	}
 	allow := func(entry string) string { return "{policy: {egress: {allow: [{" + entry + "}]}}}" }
 	for spec, want := range map[string]string{
 		allow(`peers: [{cidr: 192.0.2.5/24}]`):                               "peers[0].cidr",
@@ -180,13 +185,13 @@ func TestNRISchema(t *testing.T) {
 		`{routes: [{destination: 192.0.2.0/24}]}`:                            "routes[0].interface",
 		`{rules: [{table: 0}]}`:                                              "rules[0].table",
 	} {
-		create := netlab.Current(t).Command("kubectl", "create", "--dry-run=server", "--validate=ignore", "-f", "-")
-		create.Stdin = strings.NewReader(nriProfile("bad", spec))
-		if out, err := create.CombinedOutput(); err == nil || !strings.Contains(string(out), want) {
+		if out, err := create(spec); err == nil || !strings.Contains(string(out), want) {
 			t.Errorf("%.80s: got %q, want a refusal with %q", spec, out, want)
 		}
 	}
-	lab.ApplyYAML(t, nriProfile("empty-lists", allow(`peers: [], ports: [{}], interfaces: null`)))
+	if out, err := create(allow(`peers: [], ports: [{}], interfaces: null`)); err != nil {
+		t.Errorf("empty lists: %s", out)
+	}
 	lab.Apply(t, nriExamples+"mesh.yaml")
 	lab.Apply(t, nriExamples+"profile.yaml")
 	if table := lab.Run(t, "kubectl", "get", "pnp"); !strings.Contains(table, "15006") || !strings.Contains(table, `"app":"storage"`) {

@@ -1,0 +1,78 @@
+package inventory_test
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/niclend/niclend/adapters/internal/inventory"
+	"github.com/niclend/niclend/lendtest"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestPoolFileIsReloaded(t *testing.T) {
+	const rail0, rail1 = "rail0 [192.0.2.2/24]", "rail1 [198.51.100.2/24]"
+	selecting := func(names string) []byte {
+		return fmt.Appendf(nil, "resourceList: [{resourceName: a, selectors: {names: %q}}]", names)
+	}
+	// The layout is that of a mounted ConfigMap.
+	dir := t.TempDir()
+	file := filepath.Join(dir, "config.yaml")
+	swap := func(text []byte) {
+		version := t.TempDir()
+		must(t, os.WriteFile(version+"/config.yaml", text, 0o644))
+		must(t, errors.Join(os.Symlink(version, dir+"/..new"), os.Rename(dir+"/..new", dir+"/..data")))
+	}
+	swap(selecting("rail0"))
+	must(t, os.Symlink("..data/config.yaml", file))
+
+	node, inv := newNode(t, "selectors: {names: none}")
+	var err error
+	inv.Source, err = inventory.NewSource(nil, file, nil, slog.New(slog.DiscardHandler))
+	must(t, err)
+	registry := prometheus.NewRegistry()
+	inv.Gauges, err = inventory.NewGauges(registry, "test", "example.com", inv.Source)
+	must(t, err)
+	awaitValid := func(want string) {
+		t.Helper()
+		lendtest.Eventually(t, func() error {
+			families, err := registry.Gather()
+			for _, family := range families {
+				if family.GetName() == "niclend_pool_config_valid" && fmt.Sprint(family.GetMetric()[0].GetGauge().GetValue()) == want {
+					return nil
+				}
+			}
+			return errors.Join(err, fmt.Errorf("the metrics are %v", families))
+		})
+	}
+	seen := follow(t, inv)
+	seen.wait(t, rail0)
+
+	swap(selecting("rail1"))
+	seen.wait(t, rail1)
+	must(t, os.WriteFile(file, []byte("resourceList: ["), 0o644))
+	awaitValid("0")
+	must(t, errors.Join(os.WriteFile(dir+"/new", selecting("rail*"), 0o644), os.Rename(dir+"/new", file)))
+	if all := seen.wait(t, bothRails); len(all) != 3 {
+		t.Errorf("the bad file changed the list: %q", all)
+	}
+	awaitValid("1")
+
+	// A lent NIC leaves its pool when it is back.
+	giveBack := lend(t, inv, node.NewPod(), "rail0")
+	must(t, os.WriteFile(file, selecting("none"), 0o644))
+	seen.wait(t, rail0)
+	giveBack()
+	seen.wait(t, "")
+}
