@@ -16,7 +16,8 @@ import (
 // state.Detached; set it yourself in a state that is stored first.
 //
 // It edits the routes as they are now, and adds to the state those that others have
-// changed since the capture. If the state is stored, use DetachAndSave.
+// changed since the capture. If the state is stored, use DetachAndSave. After an error, some routes
+// may have been edited, and Restore puts those back.
 func (n *Namespace) Detach(state *State) error { return n.DetachAndSave(state, nil) }
 
 // DetachAndSave is Detach for a state that is stored. After adding a route to the

@@ -2,9 +2,10 @@ package ipstate
 
 import "slices"
 
-// Inherit completes a fresh capture from the state of a link that is away. A
-// route or nexthop group that the two share was captured here without the
-// other's part. With it, the links can be restored in any order.
+// Inherit completes s, a fresh capture, from the state of another link that has left the namespace.
+// A route or nexthop group that the two links share was captured in s without the other link's
+// part, so Inherit adds that part. The links can then be restored in any order. A nil away changes
+// nothing.
 func (s *State) Inherit(away *State) {
 	if away == nil {
 		return

@@ -12,15 +12,16 @@ import (
 )
 
 // Namespace is an open network namespace. It keeps the namespace, and any NIC in
-// it, alive until Close. No method waits for anything but the kernel. It may be
-// used from any goroutine, but from one at a time.
+// it, alive until Close. No method waits for anything but the kernel. It may be used from any
+// goroutine, but from one at a time. The zero value is not usable: call Open.
 type Namespace struct {
 	handle  *namespace.Handle
 	conn    *rtnl.Conn
 	ethtool ethtoolConn // opened at first use
 }
 
-// Open opens the network namespace at path, or the caller's if path is empty.
+// Open opens the network namespace at path, or the caller's if path is empty. The caller must Close
+// it.
 func Open(path string) (*Namespace, error) {
 	handle, err := namespace.Open(path)
 	if err != nil {
@@ -34,7 +35,7 @@ func Open(path string) (*Namespace, error) {
 	return &Namespace{handle: handle, conn: conn}, nil
 }
 
-// Close releases the namespace. It must be called once.
+// Close releases the namespace. It must be called once, and no other method after it.
 func (n *Namespace) Close() {
 	if n.ethtool != nil {
 		n.ethtool.Close()

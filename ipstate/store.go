@@ -43,8 +43,8 @@ type envelope struct {
 }
 
 // Store keeps one JSON file for each record in a directory that any number of
-// processes share. Hold a key's Lock to write or remove its record. A Store is
-// safe for concurrent use.
+// processes share. Hold a key's Lock to write or remove its record. A Store is safe for concurrent
+// use. The zero value is not usable: call NewStore.
 //
 // Records last for one boot, since a reboot ends every namespace and the host
 // configures its NICs anew. So a write is a rename with no fsync.
@@ -67,8 +67,8 @@ func (s *Store) Lock(ctx context.Context, key string) (unlock func(), _ error) {
 	return s.dir.Lock(ctx, key)
 }
 
-// LockShared is like Lock for what several NICs share, such as a multipath
-// route. It has one holder at a time. Take it after a key's lock, and do not wait
+// LockShared is like Lock for what several NICs share, such as a multipath route. Despite its name,
+// the lock is exclusive: it has one holder at a time. Take it after a key's lock, and do not wait
 // for anything under it.
 func (s *Store) LockShared(ctx context.Context) (unlock func(), _ error) {
 	leave := func() {}

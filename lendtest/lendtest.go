@@ -45,7 +45,8 @@ func Eventually(t testing.TB, check func() error) {
 }
 
 // Node is a host whose NICs are cabled to a switch. It starts with one NIC, mgmt0 at
-// 203.0.113.10/24, which has the default route and so is protected.
+// 203.0.113.10/24, which has the default route and so is protected. The zero value is not usable:
+// call NewNode or NewLocalNode.
 type Node struct {
 	Host, Switch *Netns
 	// StateDir is an empty directory for the node's records.

@@ -27,7 +27,8 @@ type Holder struct {
 // after a loan, after a return and after each round of reconciling. After an error it
 // holds what it can, and the next call tries again.
 //
-// It leaves out a namespace whose path is in /proc, since to hold that one would keep its loan standing.
+// It leaves out a namespace whose path is in /proc, because such a loan lasts for as long as
+// anything holds its namespace, and so would never count as abandoned.
 func (h *Holder) Update(ctx context.Context) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -26,7 +26,8 @@ type NIC struct {
 func (n NIC) IsFree() bool { return n.Device.Lendable() && len(n.Loans) == 0 && n.Fault.Cause == "" }
 
 // NICs lists the node's NICs, sorted by ID: those that nic.List gives, and those that are
-// away on loan. It takes no lock and changes no link. A NIC that is lent or returned
+// away on loan. It takes no NIC's lock and changes no link, but it notes in the state directory
+// since when a NIC has had its fault. A NIC that is lent or returned
 // during the call is listed all the same.
 //
 // If only the records cannot be read, the error comes with a list that may lack loans.

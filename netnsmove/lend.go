@@ -22,9 +22,9 @@ func (l *Lender) Lend(ctx context.Context, req Request) (Loan, error) {
 // LendAll is Lend for several NICs, all or none. They arrive in the given order,
 // and wait for carrier together.
 //
-// The error is a *RequestError for the request that failed first. The loans that
-// the call made are then returned; those that it only repeated stay. A crash can
-// leave the first ones standing, and the same call then makes the rest.
+// The error is a *RequestError for the request that failed first. The NICs that this call has lent
+// are then given back to the host. Loans that existed before the call stay. A crash can
+// leave the first ones standing, and repeating the call then makes the remaining loans.
 func (l *Lender) LendAll(ctx context.Context, requests []Request) ([]Loan, error) {
 	if len(requests) == 0 {
 		return []Loan{}, nil
@@ -42,7 +42,7 @@ func (l *Lender) LendAll(ctx context.Context, requests []Request) ([]Loan, error
 //
 // Only a Lend that names req.Owner as its Reservation can take the NIC. When
 // that loan is returned the reservation stands again, until its own owner is
-// returned. Reserve can be repeated, also while the NIC is out.
+// returned. Reserve can be repeated, also while the NIC is in a pod. The errors are those of Lend.
 func (l *Lender) Reserve(ctx context.Context, req Request) (Loan, error) {
 	req.Reservation = Owner{}
 	return only(l.grant(ctx, verbReserve, []Request{req}))

@@ -53,7 +53,8 @@ type Options struct {
 }
 
 // Lender lends NICs. It holds nothing open between calls, and is safe for
-// concurrent use, as are any number of Lenders in any number of processes.
+// concurrent use, as are any number of Lenders in any number of processes. The zero value is not
+// usable: call New.
 //
 // A call waits at most 20 seconds for a lock that another holds. Its error then
 // matches context.DeadlineExceeded, and names that process.
@@ -70,7 +71,8 @@ type Lender struct {
 	log        *slog.Logger
 }
 
-// New returns a Lender. It touches neither the network nor the disk.
+// New returns a Lender. It touches neither the network nor the disk. The error for a bad option
+// matches ErrInvalid.
 func New(opts Options) (*Lender, error) {
 	dir, err := filepath.Abs(cmp.Or(opts.StateDir, DefaultStateDir))
 	if err != nil {
@@ -108,7 +110,7 @@ func New(opts Options) (*Lender, error) {
 
 // Loans lists every loan and reservation, sorted by ID. It takes no lock. A
 // record that cannot be understood is listed with PhaseDamaged. One that cannot be
-// read just now gives an error, which comes with the others.
+// read just now gives an error, which comes with the loans that could be read.
 func (l *Lender) Loans(context.Context) ([]Loan, error) {
 	records, err := peekAll(l.store)
 	loans := make([]Loan, len(records))

@@ -21,7 +21,8 @@ type Sandbox struct {
 // OpenSandbox opens the network namespace at a path that a runtime has given. No loan is needed.
 //
 // The error matches ErrSandboxGone if the path is known to name no network namespace, and
-// ErrHostNetwork if it names the host's. Any other error says nothing about the pod.
+// ErrHostNetwork if it names the host's. Any other error says nothing about the pod. The caller
+// must Close the Sandbox.
 func (l *Lender) OpenSandbox(path string) (*Sandbox, error) {
 	host, err := namespace.Open(l.host.Netns)
 	if err != nil {

@@ -5,7 +5,8 @@ import (
 	"strings"
 )
 
-// Distance says how much of the machine lies between two PCI functions. Smaller is nearer.
+// Distance says how much of the machine lies between two PCI functions. Smaller is nearer. The zero
+// value is SameCard, not UnknownDistance.
 type Distance int
 
 // The distances, nearest first.

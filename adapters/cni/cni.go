@@ -56,8 +56,8 @@ type Plugin struct {
 }
 
 // Run serves the call in the calling thread's network namespace, which is the
-// host's. An error has already been written to Stdout: a program has only to
-// exit with status 1.
+// host's. If Run returns an error, it has already written that to Stdout as a CNI error object, and
+// the program has only to exit with status 1.
 func (p Plugin) Run(ctx context.Context) error {
 	c := &call{env: p.Environ, stdout: cmp.Or(p.Stdout, io.Discard), stderr: cmp.Or(p.Stderr, io.Discard)}
 	err := c.dispatch(ctx, cmp.Or(p.Stdin, io.Reader(strings.NewReader(""))))

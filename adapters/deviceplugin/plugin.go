@@ -38,7 +38,8 @@ const (
 	DefaultReconcileInterval = netnsmove.DefaultReconcileInterval
 )
 
-// Options configures a Plugin. Only Config is required.
+// Options configures a Plugin. Only Config is required. A field that is left zero gets its Default
+// constant, if it has one.
 type Options struct {
 	// Config is the text of a pool config: a resourceList in JSON or YAML.
 	Config []byte
@@ -51,8 +52,8 @@ type Options struct {
 	KubeletDir string
 	// DeviceInfoDir is where Multus looks for device-info files.
 	DeviceInfoDir string
-	// HealthGrace is how long a fault must last to make a NIC unhealthy. Negative
-	// means not at all.
+	// HealthGrace is how long a fault must last to make a NIC unhealthy. With a negative value, a
+	// fault counts at once.
 	HealthGrace time.Duration
 	// HealthInterval is the pause between looks at the NICs in pods.
 	HealthInterval time.Duration
@@ -65,7 +66,8 @@ type Options struct {
 	Metrics prometheus.Registerer
 }
 
-// Plugin serves the pools of one config. It is safe for concurrent use.
+// Plugin serves the pools of one config. It is safe for concurrent use. The zero value is not
+// usable: call New.
 type Plugin struct {
 	opts      Options
 	log       *slog.Logger
@@ -129,7 +131,8 @@ func New(opts Options) (*Plugin, error) {
 
 // Run serves until ctx ends, and then returns nil. It waits for kubelet, and
 // registers again whenever that restarts. While another instance on the node
-// serves a resource, it stands by to take over. Calls must not overlap.
+// serves a resource, it stands by to take over. Calls must not overlap. An error means that the
+// plugin has stopped serving. NICs stay in their pods either way.
 func (p *Plugin) Run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	stray := make(chan struct{}, 1)
@@ -182,8 +185,8 @@ func (p *Plugin) Resources() []string {
 	return names
 }
 
-// Select returns what the config selects on the node now, pool by pool. It
-// changes nothing, and works whether or not the plugin runs.
+// Select returns what the config selects on the node now, pool by pool. It changes no link, and
+// works whether or not the plugin runs.
 func (p *Plugin) Select(ctx context.Context) ([]Selected, error) {
 	offered, withheld, err := p.inventory.Look(ctx)
 	if err != nil {

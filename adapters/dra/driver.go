@@ -30,7 +30,8 @@ import (
 const nriIndex = "10"
 
 // Driver serves one node. What it knows of claims is in files under the state
-// directory, which any number of instances may share. It is safe for concurrent use.
+// directory, which any number of instances may share. It is safe for concurrent use. The zero value
+// is not usable: call New.
 type Driver struct {
 	opts  Options
 	pools *pool.Config
@@ -82,7 +83,7 @@ func New(opts Options) (*Driver, error) {
 
 // Run serves until ctx ends, and then returns nil. NICs stay in their pods. It
 // waits for the API server, kubelet and the runtime, and outlasts their
-// restarts. Call it once.
+// restarts. Call it once. An error means that the driver could not start or has stopped serving.
 func (d *Driver) Run(ctx context.Context) error {
 	opts, node := d.opts, d.node
 	if err := os.MkdirAll(node.Store.Gates.Path, 0o755); err != nil {

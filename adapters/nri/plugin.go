@@ -68,7 +68,8 @@ type Options struct {
 	Metrics prometheus.Registerer
 }
 
-// Plugin applies profiles to the pods of one node.
+// Plugin applies profiles to the pods of one node. Ready may be called from any goroutine. The zero
+// value is not usable: call New.
 type Plugin struct {
 	node    string
 	log     *slog.Logger
@@ -131,7 +132,8 @@ func New(opts Options) (*Plugin, error) {
 }
 
 // Run serves until ctx ends, and outlasts restarts of the runtime and the API
-// server. Pods keep what they have when it returns. It can be called once.
+// server. Pods keep what they have when it returns. It fails at once if it has been called before,
+// or if it cannot make its folder in the state directory.
 func (p *Plugin) Run(ctx context.Context) error {
 	err := errors.New("nri: the plugin has been run before")
 	p.started.Do(func() { err = p.records.create() })
