@@ -31,8 +31,9 @@ func (n NIC) IsFree() bool {
 }
 
 // NICs lists the node's NICs, sorted by ID: those that nic.List gives, and those that are
-// away on loan or are cordoned and gone. It takes no lock and changes no link. A NIC that is lent or returned
-// during the call is listed all the same.
+// away on loan or are cordoned and gone. A NIC that is lent or returned during the call is
+// listed all the same. It takes no NIC's lock and changes no link, but it notes in the state
+// directory since when a NIC has had its fault.
 //
 // If only the records cannot be read, the error comes with a list that may lack loans.
 func (l *Lender) NICs(ctx context.Context) ([]NIC, error) {

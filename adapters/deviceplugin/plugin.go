@@ -42,7 +42,8 @@ const (
 	DefaultReconcileInterval = netnsmove.DefaultReconcileInterval
 )
 
-// Options configures a Plugin. Only Config or ConfigFile is required.
+// Options configures a Plugin. Only Config or ConfigFile is required. A field that is left zero
+// gets its Default constant, if it has one.
 type Options struct {
 	// Config is the text of a pool config: a resourceList in JSON or YAML.
 	Config []byte
@@ -62,8 +63,8 @@ type Options struct {
 	PodResourcesSocket string
 	// DeviceInfoDir is where Multus looks for device-info files.
 	DeviceInfoDir string
-	// HealthGrace is how long a fault must last to make a NIC unhealthy. Negative
-	// means not at all.
+	// HealthGrace is how long a fault must last to make a NIC unhealthy. With a negative value, a
+	// fault counts at once.
 	HealthGrace time.Duration
 	// HealthInterval is the pause between looks at the NICs in pods.
 	HealthInterval time.Duration
@@ -79,7 +80,8 @@ type Options struct {
 	NodeName string
 }
 
-// Plugin serves the pools of one config. It is safe for concurrent use.
+// Plugin serves the pools of one config. It is safe for concurrent use. The zero value is not
+// usable: call New.
 type Plugin struct {
 	opts      Options
 	log       *slog.Logger
@@ -163,7 +165,8 @@ func (p *Plugin) names(config *pool.Config) (names []string) {
 
 // Run serves until ctx ends, and then returns nil. It waits for kubelet, and
 // registers again whenever that restarts. While another instance on the node
-// serves a resource, it stands by to take over. Calls must not overlap.
+// serves a resource, it stands by to take over. Calls must not overlap. An error means that the
+// plugin has stopped serving. NICs stay in their pods either way.
 func (p *Plugin) Run(ctx context.Context) error {
 	defer p.resources.Set(nil)
 	group, ctx := errgroup.WithContext(ctx)
