@@ -70,7 +70,7 @@ func TestPodKeepsACordonedNIC(t *testing.T) {
 	n.lend(req)
 	n.giveBack(req.Owner)
 
-	req.Owner.ID, req.Netns = "its next sandbox", n.Pod().Path
+	req.Owner.ID, req.Netns = "next-sandbox", n.Pod().Path
 	n.lend(req)
 	n.giveBack(req.Owner)
 	for _, req.Labels.PodUID = range []string{"another", ""} {

@@ -71,7 +71,7 @@ func download(ctx context.Context, images, tools string) error {
 	}
 	return errors.Join(
 		link(tools, promtool, "promtool"),
-		link(tools, gvisor, "*runsc*"),
+		link(tools, gvisor, "runsc"),
 		link(tools, dnsmasq, "dnsmasq"),
 		link(tools, filepath.Join(conda, "env/bin"), "etcd", "kube*", "runc", "helm"),
 		link(tools, filepath.Join(image, "bin"), "busybox"),

@@ -69,6 +69,9 @@ kernel/panic_on_oops 1
 kernel/keys/root_maxkeys 1000000
 kernel/keys/root_maxbytes 25000000
 TUNABLES
+# A user namespace may mount procfs only if some mount of it has nothing covered.
+mkdir /run/lab/proc
+mount -t proc proc /run/lab/proc
 
 touch /run/netns/switch
 unshare --net=/run/netns/switch true
