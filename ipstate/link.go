@@ -7,8 +7,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/niclend/niclend/internal/linkid"
 	"github.com/niclend/niclend/internal/rtnl"
 )
 
@@ -37,6 +39,8 @@ type Link struct {
 	// Mode is the IF_LINK_MODE_* value.
 	Mode      uint8 `json:"mode,omitempty"`
 	ProtoDown bool  `json:"protoDown,omitempty"`
+	// IPoIBMode is "datagram" or "connected" for an IPoIB link. Restore leaves an empty one alone.
+	IPoIBMode string `json:"ipoibMode,omitempty"`
 	// Token is the interface identifier for IPv6 autoconfiguration, if one is set.
 	Token netip.Addr `json:"token,omitzero"`
 	// Master is the VRF, bond or bridge that the link is in, and VRFTable a VRF's table.
@@ -95,6 +99,9 @@ func readLink(d *device) Link {
 	if token := rtnl.Addr(attrs.Get(unix.IFLA_AF_SPEC).Get(unix.AF_INET6).Get(unix.IFLA_INET6_TOKEN)); !token.IsUnspecified() {
 		l.Token = token
 	}
+	if mode := attrs.Get(unix.IFLA_LINKINFO).Get(unix.IFLA_INFO_DATA).Get(unix.IFLA_IPOIB_MODE); d.link.Kind == "ipoib" && mode != nil {
+		l.IPoIBMode = new(netlink.IPoIBMode(rtnl.U16(mode))).String()
+	}
 	if d.link.Master != 0 {
 		l.Master = d.links.name(d.link.Master)
 		if info := attrs.Get(unix.IFLA_LINKINFO); rtnl.String(info.Get(unix.IFLA_INFO_SLAVE_KIND)) == "vrf" {
@@ -138,8 +145,11 @@ func (linkPart) compare(d *device, state *State) (fixes []fix, _ error) {
 		}
 	}
 	set(have.Alias != want.Alias, fmt.Sprintf("alias %q", want.Alias), rtnl.Attrs{}.Put(unix.IFLA_IFALIAS, []byte(want.Alias)))
-	if want.MAC != "" && have.MAC != want.MAC {
-		fixes = append(fixes, fix{"MAC " + want.MAC, func() error { return setMAC(d, want.MAC) }})
+	if mac := linkid.SettableMAC(want.MAC, have.MAC); mac != "" && have.MAC != mac {
+		fixes = append(fixes, fix{"MAC " + want.MAC, func() error { return setMAC(d, mac) }})
+	}
+	if want.IPoIBMode != "" && have.IPoIBMode != want.IPoIBMode { // it limits the MTU
+		fixes = append(fixes, fix{"IPoIB mode " + want.IPoIBMode, func() error { return setIPoIBMode(d, want.IPoIBMode) }})
 	}
 	set(want.Broadcast != "" && have.Broadcast != want.Broadcast, "broadcast "+want.Broadcast,
 		rtnl.Attrs{}.Put(unix.IFLA_BROADCAST, parseMAC(want.Broadcast)))
@@ -177,13 +187,20 @@ func (linkPart) describe(s *State, to description) {
 	l := s.Link
 	putEach(to, "link", map[string]string{
 		"name": l.Name, "alias": l.Alias, "altnames": strings.Join(slices.Sorted(slices.Values(l.AltNames)), " "),
-		"mac": l.MAC, "broadcast": l.Broadcast, "master": l.Master,
+		"mac": l.MAC, "broadcast": l.Broadcast, "master": l.Master, "ipoib mode": l.IPoIBMode,
 	})
 	putEach(to, "link", map[string]uint32{"flags": l.Flags, "mode": uint32(l.Mode), "xdp": l.XDP})
 	put(to, "link protodown", l.ProtoDown)
 	for _, n := range l.numbers() {
 		put(to, "link "+n.name, *n.value)
 	}
+}
+
+// setIPoIBMode sends the mode alone. vishvananda/netlink would send the other IPoIB settings too.
+func setIPoIBMode(d *device, mode string) error {
+	data := rtnl.Attrs{}.PutU16(unix.IFLA_IPOIB_MODE, uint16(netlink.StringToIPoIBMode[mode]))
+	info := rtnl.Attrs{}.PutString(unix.IFLA_INFO_KIND, "ipoib").PutNested(unix.IFLA_INFO_DATA, data)
+	return d.conn.Do(unix.RTM_NEWLINK, 0, append(rtnl.LinkHeader(d.link.Index, 0, 0), rtnl.Attrs{}.PutNested(unix.IFLA_LINKINFO, info)...))
 }
 
 // setMAC takes a link that refuses the address up and down. A VF refuses any while

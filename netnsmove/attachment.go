@@ -19,7 +19,7 @@ type attachment interface {
 	// plan completes the record, and changes nothing.
 	plan(l *lending) error
 	// attach gives the pod what plan has recorded.
-	attach(l *lending) error
+	attach(ctx context.Context, l *lending) error
 	// detach takes that back, however far attach came, and adds to the return's
 	// report. It can be repeated.
 	detach(ctx context.Context, b *returning, at *location) error
@@ -29,8 +29,8 @@ func attachmentOf(loan Loan) attachment {
 	switch {
 	case loan.Child != nil:
 		return childLink{}
-	case loan.Device.Userspace != nil:
-		return userspaceDevice{}
+	case loan.Device.Linkless():
+		return linklessDevice{}
 	}
 	return movedLink{}
 }

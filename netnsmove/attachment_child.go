@@ -55,7 +55,7 @@ func (childLink) plan(l *lending) error {
 	return l.planPod(parent)
 }
 
-func (childLink) attach(l *lending) error {
+func (childLink) attach(_ context.Context, l *lending) error {
 	host, pod, r, want := l.tx.host, l.claim.pod, l.record, &l.podPlan.State
 	link, err := r.Link.Find(host.conn, 0)
 	if err == nil { // a reservation has made it

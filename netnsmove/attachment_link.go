@@ -104,7 +104,7 @@ func sharesRoutes(state *ipstate.State) bool {
 	})
 }
 
-func (movedLink) attach(l *lending) error {
+func (movedLink) attach(ctx context.Context, l *lending) error {
 	host, pod, r := l.tx.host, l.claim.pod, l.record
 	link, err := host.conn.LinkByIndex(r.Link.HostIndex)
 	if err != nil {
@@ -119,7 +119,14 @@ func (movedLink) attach(l *lending) error {
 	if err := moveRDMAIn(host, pod, r); err != nil {
 		return err
 	}
-	if link, err = move(host, link, pod, l.podPlan.State.Link, 0, r.Link.Tag); err != nil {
+	from := host
+	if r.rdmaMakesLink() && r.RDMA != nil {
+		from, link, err = findRemadeLink(ctx, l)
+	}
+	if err == nil && from == host {
+		link, err = move(host, link, pod, l.podPlan.State.Link, 0, r.Link.Tag)
+	}
+	if err != nil {
 		return err
 	}
 	l.podPlan.State.Link.AltNames = link.AltNames // the move drops those that the pod has
@@ -134,6 +141,22 @@ func (movedLink) detach(ctx context.Context, b *returning, at *location) error {
 		b.skip("link", "the NIC", "it no longer exists, and counts as returned")
 		return errors.Join(b.resetVF(ctx), untagLoopback(b.tx.host))
 	}
+	if !b.record.rdmaMakesLink() {
+		// The RDMA device travels apart from the link, so neither may keep the other away.
+		linkErr := returnLink(ctx, b, at)
+		_, err := returnRDMA(ctx, b, at)
+		return errors.Join(linkErr, err)
+	}
+	if isHome, err := returnRDMA(ctx, b, at); !isHome {
+		return err
+	}
+	if err := at.lookAgain(ctx, b.tx.host, b.record, b.thorough); err != nil {
+		return err
+	}
+	return returnLink(ctx, b, at)
+}
+
+func returnLink(ctx context.Context, b *returning, at *location) error {
 	var err error
 	if at.presence == present {
 		err = bringHome(ctx, b, at)
@@ -142,8 +165,7 @@ func (movedLink) detach(ctx context.Context, b *returning, at *location) error {
 	}
 	if errors.Is(err, unix.ENODEV) { // it moved or vanished under our hands, so look again
 		b.waitFor("link", "the NIC", err.Error())
-		err = nil
+		return nil
 	}
-	// The RDMA device travels apart from the link, so neither may keep the other away.
-	return errors.Join(err, returnRDMA(ctx, b, at))
+	return err
 }

@@ -73,9 +73,9 @@ func (l *Lender) diagnose(n NIC) (_ faultNote, isKnown bool) {
 		switch {
 		case loan.Phase == PhaseDamaged:
 			return because("its loan record is damaged")
-		case !loan.takesLink():
-		case len(loan.Unfinished) > 0:
+		case loan.hidesNIC() && len(loan.Unfinished) > 0:
 			return because("its return is unfinished: " + loan.Unfinished[0])
+		case !loan.takesLink():
 		case loan.Phase != PhaseLent:
 			return faultNote{}, false
 		default:

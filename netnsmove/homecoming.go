@@ -43,17 +43,17 @@ func bringHome(ctx context.Context, b *returning, at *location) error {
 	}
 	// The VF settings confine the pod, so they stay until the link has left it. They go
 	// back before the link's own, since a VF refuses a MAC while its PF dictates another.
-	vfErr := b.resetVF(ctx)
+	otherErr := errors.Join(b.resetVF(ctx), restoreSoftRDMA(b, link))
 	if isFirst && r.Manager != nil {
 		if at.netns != host {
 			want.Link.MTU = 0 // see restoreEarly
 		}
-		return errors.Join(vfErr, beginManagerTurn(b, link, want))
+		return errors.Join(otherErr, beginManagerTurn(b, link, want))
 	}
 	if err := restoreLink(b, link, &want, only, nameLost); err != nil || b.resume == nil || len(b.resume.Left) > 0 {
-		return errors.Join(vfErr, err)
+		return errors.Join(otherErr, err)
 	}
-	return errors.Join(vfErr, finishLink(host, r, link.Index))
+	return errors.Join(otherErr, finishLink(host, r, link.Index))
 }
 
 // restoreEarly sets the MAC before the move, as a network manager may know the link by it, and the

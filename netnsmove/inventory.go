@@ -112,7 +112,7 @@ func (s survey) nics() []NIC {
 			i, indexOf[id] = len(nics), len(nics)
 			nics = append(nics, NIC{Device: nic.Device{ID: id}})
 		}
-		if loan.takesLink() || !isListed && loan.Device.ID != "" {
+		if loan.hidesNIC() || !isListed && loan.Device.ID != "" {
 			nics[i].Device = loan.Device
 		}
 		if !isListed && !loan.takesLink() {
@@ -138,7 +138,7 @@ func (s survey) loans() []Loan {
 	loans := slices.Clone(s.after)
 	for _, was := range s.before {
 		i := slices.IndexFunc(loans, func(l Loan) bool { return l.ID == was.ID })
-		if !was.takesLink() || i >= 0 && loans[i].Phase != PhaseReserved {
+		if !was.hidesNIC() || i >= 0 && loans[i].Phase != PhaseReserved {
 			continue
 		}
 		was.Phase, was.Unfinished = PhaseReturning, nil
@@ -153,5 +153,8 @@ func (s survey) loans() []Loan {
 
 // takesLink reports whether a loan has its NIC's own link away from the host, or on its way.
 func (l Loan) takesLink() bool {
-	return l.Phase != PhaseReserved && l.Phase != PhaseDamaged && l.Child == nil && l.Device.Userspace == nil
+	return l.Phase != PhaseReserved && l.Phase != PhaseDamaged && l.Child == nil && !l.Device.Linkless()
 }
+
+// hidesNIC reports whether the host may no longer see all that describes a loan's NIC.
+func (l Loan) hidesNIC() bool { return l.takesLink() || l.RDMA != nil && l.RDMA.Exclusive }

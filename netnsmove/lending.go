@@ -24,10 +24,11 @@ type lending struct {
 	podPlan  *podnet.Plan
 	children hostChildren // read once in a transaction
 
-	begun     bool // its record is written, so it has to be undone
-	applied   time.Time
-	announced time.Time
-	lateMAC   *lateMAC // set while a VF has yet to show its address
+	begun         bool // its record is written, so it has to be undone
+	applied       time.Time
+	announced     time.Time
+	lateMAC       *lateMAC // set while a VF has yet to show its address
+	softRDMATried int      // how many of the record's have been dealt with
 }
 
 func newLending(t *transaction, c *claim, before *lending) *lending {
@@ -117,7 +118,7 @@ func (l *lending) apply(ctx context.Context) error {
 	} else if len(refused) > 0 {
 		return fmt.Errorf("vf.%s: %s", refused[0].Key, refused[0].Cause)
 	}
-	err = l.attachment.attach(l)
+	err = l.attachment.attach(ctx, l)
 	l.applied = time.Now()
 	return err
 }
@@ -142,13 +143,16 @@ func (l *lending) setUpPod(index int, name string) error {
 	return nil
 }
 
-// await waits for a VF's MAC, and for carrier if the Config says so, announces the addresses, and then
-// gives the kernel a moment to make their GIDs.
+// await waits for a VF's MAC, for software RDMA devices, and for carrier if the Config says so.
+// It announces the addresses, and then gives the kernel a moment to make their GIDs.
 func (l *lending) await(ctx context.Context) (done bool, err error) {
 	c, r := l.claim, l.record
 	if !c.reserves() && r.hasLink() {
 		if l.announced.IsZero() {
 			if done, err = l.lateMAC.await(ctx, time.Now()); !done {
+				return false, err
+			}
+			if done, err = l.awaitSoftRDMA(); !done {
 				return false, err
 			}
 			if done, err = l.awaitCarrier(ctx); !done {

@@ -71,8 +71,8 @@ type Loan struct {
 	Device nic.Device `json:"device,omitzero"`
 	Child  *Child     `json:"child,omitempty"`
 	Netns  string     `json:"netns,omitempty"`
-	// Interface is what the pod was given. For a device driven from user space
-	// (Device.Userspace) nothing is moved, and it holds only the name, a MAC that the
+	// Interface is what the pod was given. For a device without a link
+	// (Device.Linkless), it holds only the name, a MAC that the
 	// Config set through the PF, and what SetAddressing has noted.
 	Interface Interface `json:"interface,omitzero"`
 	// Addressed says that Interface has what a SetAddressing added.

@@ -54,6 +54,14 @@ func (at *location) refresh() error {
 	return nil
 }
 
+// lookAgain replaces the location, after something may have replaced the link.
+func (at *location) lookAgain(ctx context.Context, host *netns, r *record, thorough bool) error {
+	now, err := locate(ctx, host, r, thorough)
+	at.close()
+	*at = *now
+	return err
+}
+
 // checkHost refuses a record that is about another host than this one.
 func checkHost(host *netns, r *record) error {
 	if r.HostNetnsID != host.id {

@@ -25,8 +25,16 @@ type rdmaDevice struct {
 
 // planRDMA decides whether the NIC's RDMA device moves: it does in exclusive
 // mode, and in shared mode every namespace sees it already.
-func planRDMA(host *netns, r *record, leave bool) error {
-	if r.Device.RDMA == nil {
+func planRDMA(host *netns, r *record, leave bool) (err error) {
+	switch {
+	case r.Device.RDMA == nil:
+		return nil
+	case r.movesNIC():
+		if r.SoftRDMA, err = softRDMAOf(host, r.Device.Index); err != nil {
+			return err
+		}
+	case r.Device.RDMA.Software != "":
+		r.Warnings = append(r.Warnings, "RDMA device "+r.Device.RDMA.Name+" stays on the host: it serves only the NIC's own link")
 		return nil
 	}
 	r.RDMA = &RDMA{Name: r.Device.RDMA.Name}
@@ -34,7 +42,7 @@ func planRDMA(host *netns, r *record, leave bool) error {
 		r.RDMA.CharDevices = append(r.RDMA.CharDevices, char.Path)
 	}
 	device, err := rdma.ByName(host.handle, r.RDMA.Name)
-	if device == nil {
+	if device == nil || r.Device.RDMA.Software != "" {
 		return err
 	}
 	exclusive, err := rdma.Exclusive(host.handle)
@@ -80,11 +88,14 @@ func describeRDMA(pod *netns, r *record) (complete bool, _ error) {
 	if device == nil {
 		return true, err
 	}
-	r.RDMA.CharDevices, err = device.CharDevices()
-	if err != nil {
+	if r.RDMA.CharDevices, err = charDevices(pod, device, r.SoftRDMA); err != nil {
 		return false, err
 	}
-	gids, err := rdma.GIDs(pod.handle, r.RDMA.Name, r.Interface.Name)
+	netdev := r.Interface.Name
+	if !r.hasLink() {
+		netdev = ""
+	}
+	gids, err := rdma.GIDs(pod.handle, r.RDMA.Name, netdev)
 	if err != nil {
 		r.Warnings = append(r.Warnings, "GIDs unknown: "+err.Error())
 		return true, nil
@@ -96,14 +107,31 @@ func describeRDMA(pod *netns, r *record) (complete bool, _ error) {
 	lacking := slices.ContainsFunc(r.Interface.Addresses, func(a netip.Prefix) bool {
 		return !slices.ContainsFunc(gids, func(g rdma.GID) bool { return g.Address == a.Addr() })
 	})
-	return !lacking || r.Device.LinkType != "ether", nil
+	return !lacking || r.Device.LinkType != "ether" || r.Device.RDMA.Software == rdma.SoftIWARP, nil
+}
+
+// charDevices returns those of a NIC's RDMA device, and of any software devices that it has besides.
+func charDevices(pod *netns, device *rdma.Device, software []softRDMA) ([]string, error) {
+	paths, err := device.CharDevices()
+	for _, s := range software {
+		if err != nil || s.Name == device.Name {
+			continue
+		}
+		var other *rdma.Device
+		var more []string
+		if other, err = rdma.ByName(pod.handle, s.Name); other != nil {
+			more, err = other.CharDevices()
+		}
+		paths = append(paths, slices.DeleteFunc(more, func(path string) bool { return slices.Contains(paths, path) })...)
+	}
+	return paths, err
 }
 
 // returnRDMA brings the RDMA device home and restores its name.
-func returnRDMA(ctx context.Context, b *returning, at *location) error {
+func returnRDMA(ctx context.Context, b *returning, at *location) (isHome bool, _ error) {
 	host, want := b.tx.host, b.record.HostRDMA
 	if want == nil {
-		return nil
+		return true, nil
 	}
 	device, err := rdma.ByIndex(host.handle, want.Index)
 	if device == nil && err == nil {
@@ -113,8 +141,10 @@ func returnRDMA(ctx context.Context, b *returning, at *location) error {
 		device, err = presentRDMA(ctx, host, b.record.Device.ID)
 	}
 	switch {
+	case errors.Is(err, nic.ErrNotFound):
+		b.skip("rdma", want.Name, "its hardware no longer exists")
 	case err != nil:
-		return err
+		return false, err
 	case device == nil:
 		b.waitFor("rdma", want.Name, "the device has not come home")
 	case device.Name != want.Name:
@@ -122,7 +152,7 @@ func returnRDMA(ctx context.Context, b *returning, at *location) error {
 			b.add(ipstate.Report{Left: []ipstate.Item{{Kind: "rdma", Key: want.Name, Cause: err.Error()}}})
 		}
 	}
-	return nil
+	return device != nil, nil
 }
 
 // fetchRDMA moves a device to the host from the pod, which may be nil, or if thorough
@@ -154,13 +184,11 @@ func fetchRDMA(host *netns, index uint32, pod *netns, thorough bool) (*rdma.Devi
 }
 
 // presentRDMA returns the device that a NIC has on the host now, or nil. A driver that
-// was reloaded has made a new one.
+// was reloaded has made a new one. The error matches nic.ErrNotFound if the NIC is gone.
 func presentRDMA(ctx context.Context, host *netns, id string) (*rdma.Device, error) {
 	device, err := host.find(ctx, nic.Selector{ID: id})
 	if device.RDMA != nil {
 		return rdma.ByName(host.handle, device.RDMA.Name)
-	} else if errors.Is(err, nic.ErrNotFound) {
-		return nil, nil
 	}
 	return nil, err
 }

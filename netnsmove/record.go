@@ -32,6 +32,8 @@ type record struct {
 	// HostVF and HostRDMA are set if the loan changes them, to what the host had.
 	HostVF   *vfSettings `json:"hostVF,omitempty"`
 	HostRDMA *rdmaDevice `json:"hostRDMA,omitempty"`
+	// SoftRDMA are the software RDMA devices that the link had on the host.
+	SoftRDMA []softRDMA `json:"softRDMA,omitempty"`
 	// SharesRoutes says that the NIC's routes involve other NICs, whose loans then need its state.
 	SharesRoutes bool `json:"entangled,omitempty"`
 	// OthersChildren rested on the NIC from other namespaces before the loan, and so are

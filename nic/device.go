@@ -77,9 +77,11 @@ type VF struct {
 	Index  int    `json:"index"`            // the VF or subfunction number; -1 if unknown
 }
 
-// RDMA is the RDMA device of a NIC's hardware.
+// RDMA is the RDMA device of a NIC's hardware or, if that has none, a software device over its link.
 type RDMA struct {
 	Name string `json:"name,omitempty"`
+	// Software is "rxe" for soft-RoCE and "siw" for soft-iWARP. A loan makes such a device anew.
+	Software string `json:"software,omitempty"`
 	// CharDevices are its uverbs, umad and issm devices, and rdma_cm. Their
 	// numbers can change when the RDMA device moves to another namespace.
 	CharDevices []CharDevice `json:"charDevices,omitempty"`
@@ -101,9 +103,15 @@ type CharDevice struct {
 // Lendable reports whether the device can be lent without an override.
 func (d Device) Lendable() bool { return d.Protected == "" && d.Unavailable == "" }
 
-// Away reports whether the device is Unavailable only because its link is in
-// another namespace, as that of a lent NIC is.
-func (d Device) Away() bool { return d.Unavailable == linkAway }
+// Away reports whether the device is Unavailable only because its link, or the RDMA
+// device that is all it has, is in another namespace, as that of a lent NIC is.
+func (d Device) Away() bool { return d.Unavailable == linkAway || d.Unavailable == rdmaAway }
+
+// Linkless reports whether the device is used without a link: it is bound to
+// VFIO or UIO, or it has only an RDMA device.
+func (d Device) Linkless() bool {
+	return d.Userspace != nil || d.RDMA != nil && d.Name == "" && d.Unavailable == ""
+}
 
 // AuxType returns the type of an auxiliary device: "sf" for "mlx5_core.sf.2".
 func (d Device) AuxType() string {

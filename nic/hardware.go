@@ -5,11 +5,13 @@ import (
 	"errors"
 	"os"
 	"path"
-	"slices"
 	"strings"
 )
 
-const linkAway = "its link is in another namespace"
+const (
+	linkAway = "its link is in another namespace"
+	rdmaAway = "its RDMA device is in another namespace"
+)
 
 // hardware describes a function, without regard to its links.
 func (h *host) hardware(f function) Device {
@@ -77,6 +79,9 @@ func (h *host) linkless(f function) (Device, bool) {
 		d.Unavailable = "no driver is bound to it"
 	case h.fs.exists(h.fs.netParent(d.SysfsPath) + "/net"):
 		d.Unavailable = linkAway
+	case d.RDMA != nil: // it is lent for that alone
+	case h.fs.exists(d.SysfsPath + "/infiniband"):
+		d.Unavailable = rdmaAway
 	default:
 		d.Unavailable = "its driver, " + d.Driver + ", gives it no link"
 	}
@@ -102,26 +107,6 @@ func (fs sysfs) subfunctions(dir string) (n int) {
 		}
 	}
 	return n
-}
-
-func (fs sysfs) rdma(dir string) *RDMA {
-	names := fs.list(dir + "/infiniband")
-	if len(names) == 0 {
-		return nil
-	}
-	r := &RDMA{Name: names[0]}
-	for _, class := range []string{"infiniband_verbs", "infiniband_mad"} {
-		for _, name := range slices.Backward(fs.list(dir + "/" + class)) { // umad before issm
-			entry := dir + "/" + class + "/" + name
-			if cmp.Or(fs.text(entry+"/ibdev"), r.Name) == r.Name {
-				r.CharDevices = append(r.CharDevices, fs.charDevice("/dev/infiniband/"+name, entry))
-			}
-		}
-	}
-	if entry := "/sys/class/misc/rdma_cm"; fs.exists(entry) {
-		r.CharDevices = append(r.CharDevices, fs.charDevice("/dev/infiniband/rdma_cm", entry))
-	}
-	return r
 }
 
 func (fs sysfs) userspace(dir, driver, group string) *Userspace {

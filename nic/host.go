@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/niclend/niclend/internal/namespace"
+	"github.com/niclend/niclend/internal/rdma"
 	"github.com/niclend/niclend/internal/rtnl"
 )
 
@@ -26,6 +27,7 @@ type host struct {
 	children   map[int][]*rtnl.Link
 	functionOf map[int]function
 	linksOf    map[function][]*rtnl.Link
+	softRDMA   []rdma.Software
 
 	addresses    map[int][]netip.Prefix
 	allAddresses bool
@@ -55,6 +57,10 @@ func survey(ctx context.Context, ns *namespace.Handle, opts Options) (*host, err
 	if h.links, err = h.conn.Links(); err != nil {
 		h.close()
 		return nil, fmt.Errorf("list links: %w", err)
+	}
+	if h.softRDMA, err = h.listSoftRDMA(); err != nil {
+		h.close()
+		return nil, err
 	}
 	// Before Linux 6.8 links come in hash order.
 	slices.SortFunc(h.links, func(a, b rtnl.Link) int { return a.Index - b.Index })

@@ -30,6 +30,7 @@ func (h *host) identify(l *rtnl.Link) Device {
 			d.Unavailable = "it is the uplink of a switch in switchdev mode"
 		}
 	}
+	d.RDMA = h.rdmaOf(l, d.RDMA)
 	d.Name, d.AltNames, d.Index = l.Name, l.AltNames, l.Index
 	d.MAC, d.PermanentMAC = l.MAC.String(), l.PermMAC.String()
 	d.MTU, d.Up, d.Carrier = l.MTU, l.Up(), l.Carrier()

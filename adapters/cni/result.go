@@ -70,7 +70,7 @@ func (n *netConf) report(r *types100.Result, loan netnsmove.Loan, allocated *typ
 // routes lists a loan's routes as they are in the pod. host-device passes IPAM's on as it
 // got them, and so does this plugin in its place, or where there is no link to have them.
 func (n *netConf) routes(loan netnsmove.Loan, allocated *types100.Result) (routes []*types.Route) {
-	if n.isDropIn() || loan.Device.Userspace != nil {
+	if n.isDropIn() || loan.Device.Linkless() {
 		routes = allocated.Routes
 	}
 	passedOn := routes

@@ -57,7 +57,7 @@ func (c *call) addVFSettings(ctx context.Context, request *netnsmove.Request) er
 		}
 		c.conf.ignored = slices.DeleteFunc(c.conf.ignored, isSRIOVKey)
 	}
-	if podMAC != "" && found.Device.Userspace != nil {
+	if podMAC != "" && found.Device.Linkless() {
 		if vf.MAC != "" && normalMAC(vf.MAC) != normalMAC(podMAC) {
 			c.log.Warn("ignoring runtimeConfig.mac, as the network fixes the VF's", "mac", vf.MAC)
 		}

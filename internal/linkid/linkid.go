@@ -163,3 +163,13 @@ func FindAgain(conn *rtnl.Conn, name string, index int, fingerprint string) (rtn
 	}
 	return rtnl.Link{}, unix.ENODEV
 }
+
+// SettableMAC returns what a link that has one address can be given of another. An IPoIB
+// address starts with four bytes of flags and a queue pair's number, which are the driver's.
+func SettableMAC(want, have string) string {
+	const infiniband, drivers = 20*3 - 1, 4 * 3 // as text
+	if len(want) != infiniband || len(have) != infiniband {
+		return want
+	}
+	return have[:drivers] + want[drivers:]
+}

@@ -1,10 +1,11 @@
-// Package rdma lists, moves and renames RDMA devices, and reads their character
-// devices and GIDs.
+// Package rdma lists, moves and renames RDMA devices, makes software ones, and reads
+// their character devices and GIDs.
 package rdma
 
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -44,15 +45,23 @@ type Device struct {
 
 // ByName returns the device with that name, or nil if ns sees none.
 func ByName(ns *namespace.Handle, name string) (*Device, error) {
-	return find(ns, func(d netlink.RdmaLinkAttrs) bool { return d.Name == name })
+	return find(ns, func(d *Device) bool { return d.Name == name })
 }
 
 // ByIndex returns the device with that index, or nil if ns sees none.
 func ByIndex(ns *namespace.Handle, index uint32) (*Device, error) {
-	return find(ns, func(d netlink.RdmaLinkAttrs) bool { return d.Index == index })
+	return find(ns, func(d *Device) bool { return d.Index == index })
 }
 
-func find(ns *namespace.Handle, match func(netlink.RdmaLinkAttrs) bool) (*Device, error) {
+func find(ns *namespace.Handle, match func(*Device) bool) (*Device, error) {
+	devices, err := list(ns)
+	if i := slices.IndexFunc(devices, match); i >= 0 {
+		return devices[i], nil
+	}
+	return nil, err
+}
+
+func list(ns *namespace.Handle) (devices []*Device, _ error) {
 	var links []*netlink.RdmaLink
 	err := ns.Do(func() (err error) {
 		links, err = netlink.RdmaLinkList()
@@ -62,11 +71,9 @@ func find(ns *namespace.Handle, match func(netlink.RdmaLinkAttrs) bool) (*Device
 		return nil, fmt.Errorf("list RDMA devices: %w", err)
 	}
 	for _, link := range links {
-		if match(link.Attrs) {
-			return &Device{Index: link.Attrs.Index, Name: link.Attrs.Name, ns: ns, link: link}, nil
-		}
+		devices = append(devices, &Device{Index: link.Attrs.Index, Name: link.Attrs.Name, ns: ns, link: link})
 	}
-	return nil, nil
+	return devices, nil
 }
 
 // Move sends the device to another namespace, which recreates its character
@@ -88,27 +95,39 @@ func (d *Device) Rename(name string) error {
 	return nil
 }
 
-// From the kernel's rdma/rdma_netlink.h. vishvananda/netlink lacks this request.
+// From the kernel's rdma/rdma_netlink.h. vishvananda/netlink lacks these requests.
 const (
+	cmdGetPort      = 5<<10 + 5
 	cmdGetCharDev   = 5<<10 + 15
 	attrDevIndex    = 1
 	attrPortIndex   = 3
+	attrLinkIndex   = 50
 	attrCharDevType = 69
 	attrCharDevName = 70
+	attrDriverID    = 73
 )
+
+func dial(ns *namespace.Handle) (*rtnl.Conn, error) {
+	conn, err := rtnl.Dial(ns, unix.NETLINK_RDMA)
+	if err != nil {
+		return nil, fmt.Errorf("open RDMA netlink: %w", err)
+	}
+	return conn, nil
+}
+
+// request starts a question about the device.
+func (d *Device) request() rtnl.Attrs { return rtnl.Attrs{}.PutU32(attrDevIndex, d.Index) }
 
 // CharDevices returns the paths of the uverbs device, of the umad and issm
 // devices of each port, and of rdma_cm, as they are now. It leaves out those
 // that the device or the kernel does not have.
 func (d *Device) CharDevices() ([]string, error) {
-	conn, err := rtnl.Dial(d.ns, unix.NETLINK_RDMA)
+	conn, err := dial(d.ns)
 	if err != nil {
-		return nil, fmt.Errorf("open RDMA netlink: %w", err)
+		return nil, err
 	}
 	defer conn.Close()
-	ofDevice := func(kind string) rtnl.Attrs {
-		return rtnl.Attrs{}.PutU32(attrDevIndex, d.Index).PutString(attrCharDevType, kind)
-	}
+	ofDevice := func(kind string) rtnl.Attrs { return d.request().PutString(attrCharDevType, kind) }
 	requests := []rtnl.Attrs{ofDevice("uverbs")}
 	// Ports count from 1, except for the one port of a switch.
 	last := d.link.Attrs.NumPorts

@@ -89,10 +89,10 @@ func (t *tracker) withMissing(nics []netnsmove.NIC) map[string]netnsmove.NIC {
 // place finds a NIC's pool and description. The pool is nil for a NIC that is not selected.
 func place(config *pool.Config, n netnsmove.NIC, old Entry) Entry {
 	e := Entry{Device: n.Device, Cordon: n.Cordon, Loans: n.Loans, Users: n.Loans}
-	isLinkless := n.Device.Name == "" && n.Device.Userspace == nil
+	lacksLink := n.Device.Name == "" && !n.Device.Linkless()
 	e.Missing = n.Device.Away() || n.Device.Kind == ""
 	switch {
-	case isLinkless && old.Pool != nil: // it has lost what selected it
+	case lacksLink && old.Pool != nil: // it has lost what selected it
 		e.Device = old.Device
 	case n.Device.Kind == "":
 		return Entry{}

@@ -86,7 +86,7 @@ func (l *loans) collect(ch chan<- prometheus.Metric) {
 		switch {
 		case loan.Phase == netnsmove.PhaseReturning:
 			Send(ch, l.left, prometheus.GaugeValue, time.Since(loan.Since).Seconds(), loan.ID)
-		case loan.Phase == netnsmove.PhaseLent && loan.Device.Userspace == nil:
+		case loan.Phase == netnsmove.PhaseLent && !loan.Device.Linkless():
 			l.collectLink(ctx, ch, loan)
 		}
 	}

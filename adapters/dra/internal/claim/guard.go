@@ -124,7 +124,7 @@ func (g Guard) checkNIC(ctx context.Context, r *Record, n NIC, loans []netnsmove
 	switch {
 	case !isLent:
 		return netnsmove.ErrNoLoan
-	case n.Device.Userspace != nil:
+	case n.Device.Linkless():
 		return nil
 	}
 	_, err := g.Node.Lender().LinkStatus(ctx, loan)

@@ -12,7 +12,7 @@
 // The last runs tests of the main module on the guest's kernel, which has VRF, VLAN, ipvlan, bonding and netem.
 //
 // The first run installs into $NICLEND_CACHE, by default ~/.cache/niclend; the machine needs Debian 12 on
-// amd64, Go, gcc and make. Any number of runs can share a machine. A skipped test fails the run. After a
+// amd64, Go and make. Any number of runs can share a machine. A skipped test fails the run. After a
 // failure the guest's console stays for a day, and its path is printed. NICLEND_MAINS=niclend-cni,niclend
 // builds only those of the product's mains, and NICLEND_MAINS=none builds none.
 //
@@ -32,7 +32,7 @@
 // Tests share one boot and run one after another. Take each NIC with [Guest.Use] or [Guest.Pair], first,
 // so that it is reset last. A test whose name starts with TestAlone gets a boot of its own, which its
 // subtests share; [Guest.ExclusiveRDMA] needs that. A test that needs a feature which some kernel lacks
-// probes for it. The stub RDMA device cannot be built for 7.3, where tests with RDMA in their name are left out.
+// probes for it.
 //
 // The guest has the programs in [BinDir], busybox, ethtool, iproute2's ip, tc, bridge, devlink and rdma, and
 // ibv_devinfo and ibv_rc_pingpong for rdma_rxe. It has no Go and no udev. The checkout is at its usual

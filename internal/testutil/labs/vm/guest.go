@@ -156,18 +156,29 @@ func (g *Guest) EnableVFs(t testing.TB, pf NIC, count int) []NIC {
 // StubRDMA gives each NIC an RDMA device until the test ends or the NIC loses its driver, and returns their
 // names. The devices have no data path, but the real RDMA core manages them: they have character devices,
 // can be moved in exclusive mode, and have RoCE v1 and v2 GIDs that follow the link's addresses.
-// Not every kernel has them, so the test's name must contain RDMA.
 func (g *Guest) StubRDMA(t testing.TB, nics ...NIC) []string {
 	t.Helper()
-	if top, _, _ := strings.Cut(t.Name(), "/"); !strings.Contains(top, rdmaWord) {
-		t.Fatalf("%s needs the stub RDMA device: put %s in its name", top, rdmaWord)
+	return g.stubRDMA(t, "infiniband=0", nics)
+}
+
+// StubInfiniBand is like StubRDMA, but takes each NIC from its driver and makes an InfiniBand card of
+// it. That has no link unless the test loads ib_ipoib, and then never has carrier.
+func (g *Guest) StubInfiniBand(t testing.TB, nics ...NIC) []string {
+	t.Helper()
+	for _, n := range nics {
+		g.Bind(t, n, "pci-stub")
 	}
-	var addresses, names []string
+	return g.stubRDMA(t, "infiniband=1", nics)
+}
+
+func (g *Guest) stubRDMA(t testing.TB, option string, nics []NIC) (names []string) {
+	t.Helper()
+	var addresses []string
 	for i, n := range nics {
 		addresses, names = append(addresses, n.PCI), append(names, fmt.Sprint("stub_", i))
 	}
-	g.Run(t, "modprobe -a ib_uverbs rdma_ucm && modprobe stubrdma pci="+strings.Join(addresses, ","))
-	t.Cleanup(func() { g.Run(t, "modprobe -r stubrdma") })
+	g.Run(t, "modprobe -a ib_uverbs rdma_ucm && modprobe stubrdma "+option+" pci="+strings.Join(addresses, ","))
+	t.Cleanup(func() { g.Run(t, "rmmod stubrdma") })
 	return names
 }
 

@@ -98,14 +98,8 @@ func runOwnTests(ctx context.Context, m *machine, verdict *labenv.Verdict) error
 		return fmt.Errorf("-run: %w", err)
 	}
 
-	runnable := slices.Clone(all)
-	if !m.kernel.stubRDMA {
-		fmt.Printf("vm lab: Linux %s has no stub RDMA device, so the tests with %s in their name are left out\n", m.kernel.series, rdmaWord)
-		runnable = slices.DeleteFunc(runnable, func(name string) bool { return strings.Contains(name, rdmaWord) })
-	}
-
 	var errs []error
-	for _, group := range bootGroups(runnable, selected, flag.Lookup("test.bench").Value.String() != "") {
+	for _, group := range bootGroups(all, selected, flag.Lookup("test.bench").Value.String() != "") {
 		skip := "^(" + strings.Join(slices.DeleteFunc(slices.Clone(all), func(name string) bool { return slices.Contains(group, name) }), "|") + ")$"
 		if theirs := flag.Lookup("test.skip").Value.String(); theirs != "" {
 			skip += "|" + theirs

@@ -34,7 +34,7 @@ func (m *machine) install(ctx context.Context) (err error) {
 	if runtime.GOARCH != "amd64" {
 		return fmt.Errorf("the lab needs an amd64 machine, not %s", runtime.GOARCH)
 	}
-	if err := labenv.Need("go", "bash", "apt-get", "dpkg-deb", "make", "gcc-12", "xz"); err != nil {
+	if err := labenv.Need("go", "bash", "apt-get", "dpkg-deb", "unshare", "xz"); err != nil {
 		return err
 	}
 	if m.kernel, err = chosenKernel(); err != nil {
@@ -50,8 +50,8 @@ func (m *machine) install(ctx context.Context) (err error) {
 	if m.linux, err = labenv.CachedScript(ctx, "linux-"+k.series, "vm/scripts/kernel.sh", []string{k.series, k.suite}, "internal/labenv/apt.sh"); err != nil {
 		return err
 	}
-	args := []string{m.debian, m.linux, strconv.FormatBool(k.stubRDMA)}
-	dir, err := labenv.CachedScript(ctx, "initrd", "vm/scripts/initrd.sh", args, "vm/scripts/init.sh", "vm/stubrdma/stubrdma.c")
+	dir, err := labenv.CachedScript(ctx, "initrd", "vm/scripts/initrd.sh", []string{m.debian, m.linux},
+		"vm/scripts/init.sh", "vm/stubrdma/stubrdma.c", "vm/stubrdma/infiniband.h")
 	if err != nil {
 		return err
 	}

@@ -15,6 +15,8 @@ import (
 	"github.com/niclend/niclend/netnsmove"
 )
 
+const rdmaSet = 5<<10 | 2 // RDMA_NL_NLDEV, RDMA_NLDEV_CMD_SET
+
 // expectRDMA compares a loan's report with the pod's own sysfs.
 func (r *rig) expectRDMA(got *netnsmove.RDMA, name string, exclusive bool) {
 	r.t.Helper()
@@ -102,16 +104,9 @@ func TestAloneExclusiveRDMA(t *testing.T) {
 		if verb == "DEL" {
 			r.cni("niclend-cni", "ADD", "")
 		}
-		const rdmaSet = 5<<10 | 2 // RDMA_NL_NLDEV, RDMA_NLDEV_CMD_SET
-		movesRDMA, moved := killer.Sends(unix.NETLINK_RDMA, rdmaSet), false
-		env, stdin := r.cniCall("niclend-cni", verb, "")
-		result, err := killer.Run(killer.Command{Path: vm.BinDir + "/niclend-cni", Env: env, Stdin: stdin}, func(c killer.Call) bool {
-			after := moved
-			moved = moved || movesRDMA(c)
-			return after || verb == "DEL" && moved // a return moves the link first
-		})
-		if err != nil || !result.Killed || onHost() || r.pod.HasLink(t, "net1") {
-			t.Fatalf("want the RDMA device in the pod and the link on the host; got %+v, %v", result, err)
+		r.killCNI(verb, killer.Sends(unix.NETLINK_RDMA, rdmaSet), verb == "ADD") // a return moves the link first
+		if onHost() || r.pod.HasLink(t, "net1") {
+			t.Fatal("want the RDMA device in the pod and the link on the host")
 		}
 		r.cni("niclend-cni", "DEL", "")
 		restored()

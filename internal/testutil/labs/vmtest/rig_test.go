@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/niclend/niclend/internal/testutil/killer"
 	"github.com/niclend/niclend/internal/testutil/labs/vm"
 	"github.com/niclend/niclend/internal/testutil/netlab"
 	"github.com/niclend/niclend/internal/testutil/oracle"
@@ -128,6 +129,21 @@ func (r *rig) cni(plugin, verb, extra string) string {
 		r.t.Fatalf("%s %s: %v: %s", plugin, verb, err, out)
 	}
 	return string(out)
+}
+
+// killCNI kills a call at the first system call that matches, or at the one after that.
+func (r *rig) killCNI(verb string, matches func(killer.Call) bool, isAfter bool) {
+	r.t.Helper()
+	env, stdin := r.cniCall("niclend-cni", verb, "")
+	seen := false
+	result, err := killer.Run(killer.Command{Path: vm.BinDir + "/niclend-cni", Env: env, Stdin: stdin}, func(c killer.Call) bool {
+		earlier := seen
+		seen = seen || matches(c)
+		return earlier || seen && !isAfter
+	})
+	if err != nil || !result.Killed {
+		r.t.Fatalf("%s was not killed: %+v, %v", verb, result, err)
+	}
 }
 
 func (r *rig) expectTraffic(from *netlab.NS, dst string) {

@@ -1,14 +1,14 @@
 #!/bin/bash
-# initrd.sh DIR DEBIAN LINUX STUB: build DIR/initrd, the guest's root, from what debian.sh unpacked in DEBIAN
-# and kernel.sh in LINUX. It has the stub RDMA device if STUB is true.
+# initrd.sh DIR DEBIAN LINUX: build DIR/initrd, the guest's root, from what debian.sh unpacked in DEBIAN
+# and kernel.sh in LINUX.
 set -euo pipefail
-dest=$1 debian=$2 linux=$3 stub=$4
+dest=$1 debian=$2 linux=$3
 tools=$debian/tools root=$dest/root
 release=$(ls "$linux/lib/modules")
 modules=(virtio_pci virtio_console 9p 9pnet_virtio
-	e1000e igb igbvf vmxnet3 virtio_net vfio-pci vfio_iommu_type1 uio_pci_generic
-	ib_uverbs ib_umad rdma_ucm rdma_rxe
-	8021q bonding bridge dummy ifb ipip ip6_tunnel ip_gre ipvlan macvlan tun veth vrf vxlan
+	e1000e igb igbvf vmxnet3 virtio_net vfio-pci vfio_iommu_type1 uio_pci_generic pci-stub
+	ib_ipoib ib_uverbs ib_umad rdma_ucm rdma_rxe
+	overlay 8021q bonding bridge dummy ifb ipip ip6_tunnel ip_gre ipvlan macvlan tun vhost_net veth vrf vxlan
 	sch_fq sch_fq_codel sch_htb sch_ingress sch_mqprio sch_netem sch_prio sch_sfq sch_tbf cls_matchall cls_u32 act_gact
 	nf_tables nft_chain_nat nft_ct nft_nat nft_redir nft_reject_inet nft_fib_inet nf_conntrack_netlink)
 programs=(bridge dash devlink ethtool ibv_devices ibv_devinfo ibv_rc_pingpong ip kmod rdma tc)
@@ -42,12 +42,12 @@ install -m 755 vm/scripts/init.sh "$root/init"
 
 moduledir=$root/lib/modules/$release
 mkdir -p "$moduledir" "$dest/stubrdma"
-if [ "$stub" = true ]; then
-	cp vm/stubrdma/stubrdma.c "$dest/stubrdma/"
-	printf '%s\n' 'obj-m := stubrdma.o' 'ccflags-y := -std=gnu11' >"$dest/stubrdma/Kbuild"
-	env -u MAKEFLAGS make -s -C "$linux/headers/usr/src/linux-headers-$release" CC=gcc-12 M="$dest/stubrdma" modules
-	cp "$dest/stubrdma/stubrdma.ko" "$moduledir/"
-fi
+cp vm/stubrdma/* "$dest/stubrdma/"
+printf '%s\n' 'obj-m := stubrdma.o' 'ccflags-y := -std=gnu11' >"$dest/stubrdma/Kbuild"
+# shellcheck disable=SC2016
+env -u MAKEFLAGS unshare --map-root-user --mount sh -ec 'mount --bind "$1" "$0/module"; mount --rbind /dev "$0/dev"
+	chroot "$0" make -s -C "/usr/src/linux-headers-$2" M=/module modules' "$linux/headers" "$dest/stubrdma" "$release"
+cp "$dest/stubrdma/stubrdma.ko" "$moduledir/"
 
 # Some kernels load a checksum as a module, without naming it as a dependency.
 mapfile -t -O ${#modules[@]} modules < <(find "$linux/lib/modules" -name 'crc32*_generic.ko*' -printf '%f\n' | cut -d. -f1)

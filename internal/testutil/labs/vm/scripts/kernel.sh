@@ -1,11 +1,13 @@
 #!/bin/bash
-# kernel.sh DIR SERIES SUITE: unpack into DIR the latest kernel of a series that a Debian suite has, and its headers.
+# kernel.sh DIR SERIES SUITE: unpack into DIR the latest kernel of a series that a Debian suite has, and
+# into DIR/headers a root in which modules can be built for it.
 set -euo pipefail
 dest=$1 series=$2 suite=$3
 . internal/labenv/apt.sh
 
-if ! grep -q " $suite main" "$state/sources.list"; then
-	add_source "$suite" bookworm
+if [[ $suite != bookworm* ]]; then
+	: >"$state/sources.list"
+	for source in $(printf '%s\n' "$suite" "${suite%-*}" | sort -u); do add_source "$source" bookworm; done
 	apt-get "${private[@]}" -qq update
 fi
 image=$(apt-cache "${private[@]}" pkgnames "linux-image-$series." | grep -E '[0-9]-amd64$' | sort -V | tail -n 1) ||
@@ -20,7 +22,13 @@ mkdir "$dest/lib"
 mv "$(find "$dest/image" -type d -path '*/lib/modules')" "$dest/lib/"
 rm -r "$dest/image"
 
-mapfile -t more < <(depends "linux-headers-$release" '^linux-(headers|kbuild)')
-alone headers "linux-headers-$release" "${more[@]}"
-sed -i "s|/usr/src/|$dest/headers/usr/src/|" "$dest/headers/usr/src/linux-headers-$release/Makefile"
-rm -f "$dest/headers/usr/src/linux-headers-$release/vmlinux" # or modules would need pahole for BTF
+# The headers depend on the image too, so they are taken alone, and then what they need.
+mapfile -t own < <(depends "linux-headers-$release" '^linux-(headers|kbuild)')
+mapfile -t compiler < <(depends "linux-headers-$release" '^(gcc|linux-compiler)')
+alone headers "linux-headers-$release" "${own[@]}"
+with_dependencies headers "${compiler[@]}" make dash coreutils sed grep mawk findutils diffutils libelf-dev
+cd "$dest/headers"
+mkdir -p dev module tmp
+for dir in bin lib lib64; do [ -e $dir ] || ln -s usr/$dir $dir; done
+ln -s mawk usr/bin/awk
+rm -f "usr/src/linux-headers-$release/vmlinux" # or modules would need pahole for BTF

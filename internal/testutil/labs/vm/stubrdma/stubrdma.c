@@ -2,7 +2,8 @@
 /*
  * A stub RoCE device for each PCI function in pci=ADDR,ADDR,... It has no data
  * path. The real RDMA core names it, moves it between namespaces, and fills its
- * GID table from the addresses of the function's netdev.
+ * GID table from the addresses of the function's netdev. With infiniband=1 it
+ * is an InfiniBand device instead, over which the real ib_ipoib makes a netdev.
  */
 #include <linux/module.h>
 #include <linux/netdevice.h>
@@ -10,15 +11,16 @@
 #include <linux/rtnetlink.h>
 #include <rdma/ib_verbs.h>
 
+#include "infiniband.h"
+
 #define PORT 1
 #define GIDS 32
-
-/* Its width depends on the kernel. */
-typedef typeof(((struct ib_device *)0)->phys_port_cnt) port_t;
 
 static char *pci[8];
 static int count;
 module_param_array(pci, charp, &count, 0444);
+static bool infiniband;
+module_param(infiniband, bool, 0444);
 
 struct stub {
 	struct ib_device ibdev;
@@ -40,14 +42,15 @@ static int stub_query_device(struct ib_device *ibdev, struct ib_device_attr *att
 static int stub_query_port(struct ib_device *ibdev, port_t port, struct ib_port_attr *attr)
 {
 	*attr = (struct ib_port_attr){
-		.state = IB_PORT_ACTIVE,
+		.state = infiniband ? IB_PORT_INIT : IB_PORT_ACTIVE, /* there is no subnet manager */
 		.phys_state = IB_PORT_PHYS_STATE_LINK_UP,
 		.max_mtu = IB_MTU_4096,
 		.active_mtu = IB_MTU_1024,
 		.active_width = IB_WIDTH_4X,
 		.active_speed = IB_SPEED_EDR,
 		.gid_tbl_len = GIDS,
-		.ip_gids = true,
+		.pkey_tbl_len = infiniband,
+		.ip_gids = !infiniband,
 	};
 	return 0;
 }
@@ -56,13 +59,16 @@ static int stub_port_immutable(struct ib_device *ibdev, port_t port, struct ib_p
 {
 	/* RoCE v1 and v2, as on real cards, but no MADs: those need queue pairs. */
 	immutable->core_cap_flags = RDMA_CORE_CAP_PROT_ROCE | RDMA_CORE_CAP_PROT_ROCE_UDP_ENCAP | RDMA_CORE_CAP_ETH_AH;
+	if (infiniband)
+		immutable->core_cap_flags = RDMA_CORE_CAP_PROT_IB;
 	immutable->gid_tbl_len = GIDS;
+	immutable->pkey_tbl_len = infiniband;
 	return 0;
 }
 
 static enum rdma_link_layer stub_link_layer(struct ib_device *ibdev, port_t port)
 {
-	return IB_LINK_LAYER_ETHERNET;
+	return infiniband ? IB_LINK_LAYER_INFINIBAND : IB_LINK_LAYER_ETHERNET;
 }
 
 static int stub_open(struct ib_ucontext *context, struct ib_udata *udata)
@@ -102,7 +108,7 @@ static int on_netdev(struct notifier_block *block, unsigned long event, void *in
 	struct net_device *netdev = netdev_notifier_info_to_dev(info);
 
 	for (int i = 0; i < count; i++) {
-		if (!stubs[i] || !belongs_to(netdev, stubs[i]->function))
+		if (infiniband || !stubs[i] || !belongs_to(netdev, stubs[i]->function))
 			continue;
 		if (event == NETDEV_REGISTER)
 			ib_device_set_netdev(&stubs[i]->ibdev, netdev, PORT);
@@ -162,6 +168,8 @@ static int allocate_stub(int i)
 	stub->ibdev.phys_port_cnt = 1;
 	stub->ibdev.num_comp_vectors = 1;
 	ib_set_device_ops(&stub->ibdev, &stub_ops);
+	if (infiniband)
+		ib_set_device_ops(&stub->ibdev, &infiniband_ops);
 	stubs[i] = stub;
 	return 0;
 }
@@ -191,5 +199,5 @@ static int __init stubrdma_init(void)
 
 module_init(stubrdma_init);
 module_exit(stubrdma_exit);
-MODULE_DESCRIPTION("Stub RoCE devices for tests");
+MODULE_DESCRIPTION("Stub RDMA devices for tests");
 MODULE_LICENSE("GPL");
