@@ -23,6 +23,30 @@ type rdmaDevice struct {
 	Name  string `json:"name"`
 }
 
+// RDMAOf describes the RDMA device that the owner's pod has now, or returns nil if it has none. Unlike
+// Loan.RDMA, it knows of one that another program has moved in. It changes nothing. The error
+// matches ErrNoLoan if the owner has no NIC in a pod, and ErrDrift if the pod is gone.
+func (l *Lender) RDMAOf(_ context.Context, owner Owner) (*RDMA, error) {
+	r, err := lentTo(l.store, owner)
+	if err != nil {
+		return nil, err
+	}
+	pod, err := openPod(r)
+	if pod == nil {
+		return nil, cmp.Or(err, fmt.Errorf("%w: the namespace %s is gone", ErrDrift, r.Netns))
+	}
+	defer pod.close()
+	if r.HostRDMA != nil {
+		device, err := rdma.ByIndex(pod.handle, r.HostRDMA.Index)
+		if device == nil {
+			return nil, err
+		}
+		r.RDMA = &RDMA{Name: device.Name, Exclusive: true}
+	}
+	_, err = describeRDMA(pod, r)
+	return r.RDMA, err
+}
+
 // planRDMA decides whether the NIC's RDMA device moves: it does in exclusive
 // mode, and in shared mode every namespace sees it already.
 func planRDMA(host *netns, r *record, leave bool) (err error) {

@@ -1,10 +1,13 @@
 package netnsmove
 
 import (
+	"cmp"
 	"context"
 	"os"
+	"path/filepath"
 	"reflect"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -42,7 +45,9 @@ func (l *Lender) WatchNICs(ctx context.Context, interval time.Duration, report f
 		case <-events:
 			w.latest = survey{}
 		case <-ticks.C:
-			if !w.isDue() {
+			if w.rdmaHasChanged() {
+				w.latest = survey{}
+			} else if !w.isDue() {
 				continue
 			}
 		}
@@ -61,6 +66,15 @@ type watcher struct {
 	latest  survey
 	nics    []NIC
 	failure string // of the last look
+	rdma    string // the names of the RDMA devices
+}
+
+// rdmaHasChanged notices a device that comes or goes by itself, which is no event of any link.
+func (w *watcher) rdmaHasChanged() bool {
+	names, _ := filepath.Glob(filepath.Join(cmp.Or(w.lender.host.SysfsRoot, "/sys"), "class/infiniband/*"))
+	before := w.rdma
+	w.rdma = strings.Join(names, " ")
+	return w.rdma != before
 }
 
 func (w *watcher) isDue() bool {

@@ -2,33 +2,25 @@ package deviceplugin
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"path"
+	"maps"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/niclend/niclend/adapters/internal/devinfo"
-	"github.com/niclend/niclend/adapters/internal/pool"
+	"github.com/niclend/niclend/adapters/internal/jobenv"
 	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
 )
-
-var errExclusive = errors.New("RDMA is in exclusive namespace mode, where device numbers change after kubelet has fixed them, " +
-	"so a container could get another NIC's device; use shared mode or the DRA driver, or drop isRdma from the pool")
 
 // Allocate says what each container gets with its NICs. It moves nothing.
 func (r *resource) Allocate(ctx context.Context, request *api.AllocateRequest) (_ *api.AllocateResponse, err error) {
 	defer func(start time.Time) { r.plugin.metrics.Observe("allocate", start, err) }(time.Now())
 	response := &api.AllocateResponse{}
 	for _, container := range request.ContainerRequests {
-		// Multus gives IDs to net1, net2, ... in this order.
-		ids := slices.Compact(slices.Sorted(slices.Values(container.DevicesIds)))
+		ids := container.DevicesIds
 		answer, err := r.allocate(ctx, ids)
 		if err != nil {
 			r.log.Error("cannot allocate", "nics", ids, "error", err)
@@ -45,104 +37,73 @@ func (r *resource) allocate(ctx context.Context, ids []string) (*api.ContainerAl
 	if err != nil {
 		return nil, err
 	}
-	if slices.ContainsFunc(devices, func(o offer) bool { return o.Pool.WantsRDMA(o.Device) }) {
-		if err := r.plugin.rdmaProblem(); err != nil {
-			return nil, fmt.Errorf("%w: %w", netnsmove.ErrUnavailable, err)
+	answer := &api.ContainerAllocateResponse{}
+	var nics []jobenv.NIC
+	var files []string
+	for _, o := range devices {
+		if o.Cordon != nil { // kubelet has yet to hear of it
+			return nil, fmt.Errorf("%s: %w", o.Device.ID, netnsmove.ErrCordoned)
 		}
-	}
-	variable := "PCIDEVICE_" + strings.ToUpper(strings.NewReplacer("/", "_", ".", "_").Replace(r.name))
-	answer := &api.ContainerAllocateResponse{Envs: map[string]string{variable: strings.Join(ids, ",")}}
-	infos := map[string]info{}
-	var nodes []string
-	for i, o := range devices {
-		d := o.Device
-		if prepare := r.plugin.opts.Prepare; prepare != nil && !o.Pool.DisableDeviceConfig {
-			if err := prepare(ctx, r.name, d); err != nil {
-				return nil, fmt.Errorf("prepare %s: %w", d.ID, err)
+		if err := r.prepare(ctx, o); err != nil {
+			return nil, err
+		}
+		n := r.describe(o)
+		if o.isGated {
+			name, err := r.closeGate(o)
+			if err != nil {
+				return nil, err
 			}
+			answer.CdiDevices, n.RDMA.CharDevices = append(answer.CdiDevices, &api.CDIDevice{Name: name}), nil
 		}
-		// A plugin that this one replaced deletes files of the same name. A pod works without one.
-		if d.PCI != nil {
-			if err := devinfo.Write(r.deviceInfo(d)); err != nil {
-				r.log.Warn("cannot write a device-info file", "error", err)
-			}
-		}
-		answer.Envs[variable+"_"+strconv.Itoa(i)] = d.ID
-		var more []string
-		infos[d.ID], more = describe(o.Pool, d)
-		nodes = append(nodes, more...)
+		nics, files = append(nics, n), append(files, n.Files()...)
 	}
-	slices.Sort(nodes)
-	for _, node := range slices.Compact(nodes) {
-		answer.Devices = append(answer.Devices, &api.DeviceSpec{HostPath: node, ContainerPath: node, Permissions: "rw"})
+	slices.Sort(files)
+	for _, file := range slices.Compact(files) {
+		answer.Devices = append(answer.Devices, &api.DeviceSpec{HostPath: file, ContainerPath: file, Permissions: "rw"})
 	}
-	text, err := json.Marshal(infos)
-	answer.Envs[variable+"_INFO"] = string(text)
-	return answer, err
+	// Kubelet lets the pod's own variables win.
+	answer.Envs = jobenv.Resources(nics)
+	maps.Copy(answer.Envs, jobenv.Libraries(nics))
+	return answer, nil
 }
 
+func (r *resource) prepare(ctx context.Context, o offer) error {
+	if prepare := r.plugin.opts.Prepare; prepare != nil && !o.Pool.DisableDeviceConfig {
+		if err := prepare(ctx, r.name, o.Device); err != nil {
+			return fmt.Errorf("prepare %s: %w", o.Device.ID, err)
+		}
+	}
+	// A plugin that this one replaced deletes files of the same name. A pod works without one.
+	if o.Device.PCI != nil {
+		if err := devinfo.Write(r.deviceInfo(o.Device)); err != nil {
+			r.log.Warn("cannot write a device-info file", "error", err)
+		}
+	}
+	return nil
+}
+
+// describe returns a NIC as a container would have it if the move changed nothing.
+func (r *resource) describe(o offer) jobenv.NIC {
+	n := jobenv.NIC{Terms: jobenv.TermsOf(o.Pool, r.plugin.opts.ResourcePrefix, o.Device), Device: o.Device}
+	if o.Pool.WantsRDMA(o.Device) {
+		n.RDMA = &netnsmove.RDMA{Name: o.Device.RDMA.Name}
+		for _, c := range o.Device.RDMA.CharDevices {
+			n.RDMA.CharDevices = append(n.RDMA.CharDevices, c.Path)
+		}
+	}
+	return n
+}
+
+// lookUp returns the NICs in the order in which Multus gives them to net1, net2, ...
 func (r *resource) lookUp(ids []string) ([]offer, error) {
 	entries, _ := r.offers.Get()
 	var devices []offer
-	for _, id := range ids {
+	for _, id := range slices.Compact(slices.Sorted(slices.Values(ids))) {
 		i := slices.IndexFunc(entries, func(e offer) bool { return e.Device.ID == id })
 		if i < 0 {
 			return nil, fmt.Errorf("%w: %q is not in %s", nic.ErrNotFound, id, r.name)
 		}
-		if entries[i].Cordon != nil { // kubelet has yet to hear of it
-			return nil, fmt.Errorf("%s: %w", id, netnsmove.ErrCordoned)
-		}
 		devices = append(devices, entries[i])
 	}
 	return devices, nil
-}
-
-// info is one NIC in the _INFO variable, in the SR-IOV device plugin's format.
-type info struct {
-	Generic struct {
-		DeviceID string `json:"deviceID"`
-	} `json:"generic"`
-	RDMA  map[string]string `json:"rdma,omitempty"`
-	VFIO  map[string]string `json:"vfio,omitempty"`
-	UIO   map[string]string `json:"uio,omitempty"`
-	Extra map[string]string `json:"extra,omitempty"`
-}
-
-// describe returns what a container is told of a NIC, and the device files it gets.
-func describe(p *pool.Pool, d nic.Device) (in info, nodes []string) {
-	in = info{RDMA: map[string]string{}, VFIO: map[string]string{}, UIO: map[string]string{}, Extra: p.AdditionalInfo(d)}
-	in.Generic.DeviceID = d.ID
-	if p.WantsRDMA(d) {
-		in.RDMA["rdma_dev"] = d.RDMA.Name
-		for _, c := range d.RDMA.CharDevices {
-			in.RDMA[strings.TrimRight(path.Base(c.Path), "0123456789")] = c.Path
-			nodes = append(nodes, c.Path)
-		}
-	}
-	if d.Userspace != nil {
-		for _, c := range d.Userspace.CharDevices {
-			switch {
-			case c.Path == "/dev/vfio/vfio":
-				in.VFIO["mount"] = c.Path
-			case path.Dir(c.Path) == "/dev/vfio":
-				in.VFIO["dev-mount"] = c.Path
-			case path.Dir(c.Path) == "/dev":
-				in.UIO["mount"] = c.Path
-			}
-			nodes = append(nodes, c.Path)
-		}
-	}
-	return in, nodes
-}
-
-// rdmaProblem says why RDMA devices cannot be passed by path.
-func (p *Plugin) rdmaProblem() error {
-	exclusive, err := p.rdmaExclusive()
-	switch {
-	case err != nil:
-		return fmt.Errorf("cannot read the RDMA namespace mode: %w", err)
-	case exclusive:
-		return errExclusive
-	}
-	return nil
 }

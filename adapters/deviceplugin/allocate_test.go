@@ -93,20 +93,53 @@ func TestAllocateVFIO(t *testing.T) {
 	}
 }
 
-func TestExclusiveRDMAModeIsRefused(t *testing.T) {
+func TestExclusiveRDMAComesByCDI(t *testing.T) {
 	n := newNode(t, "selectors: [{names: rail0, isRdma: true}, {names: rail1}]")
 	n.addRails()
-	_, stop := n.start(t)
-	client := n.kubelet.expect(t, registered, bothRails)
-	n.exclusive.Store(true)
-	_, _, err := allocate(t, client, "0000:41:00.0")
-	expectError(t, err, "exclusive namespace mode")
-	if _, files, err := allocate(t, client, "0000:81:00.0"); err != nil || len(files) > 0 {
-		t.Errorf("without isRdma: %q, %v", files, err)
-	}
-	stop()
+	n.opts.CDIDir = t.TempDir()
 	n.start(t)
-	n.kubelet.expect(t, "hang up", registered, "0000:41:00.0 Unhealthy [0], 0000:81:00.0 Healthy [1]")
+	client := n.kubelet.expect(t, registered, bothRails)
+	asksForPreStart := func(want bool) {
+		t.Helper()
+		if options, err := client.GetDevicePluginOptions(t.Context(), &api.Empty{}); options.GetPreStartRequired() != want {
+			t.Fatalf("the options are %v, %v", options, err)
+		}
+	}
+	asksForPreStart(false)
+	n.exclusive.Store(true)
+	n.Host.IP(t, "link set rail1 mtu 1400") // so that it looks again
+	client = n.kubelet.expect(t, "hang up", registered, bothRails)
+	asksForPreStart(true)
+
+	ids := []string{"0000:41:00.0", "0000:81:00.0"}
+	for range 2 { // the second pod must not find the first one's spec
+		response, err := client.Allocate(t.Context(), &api.AllocateRequest{ContainerRequests: []*api.ContainerAllocateRequest{{DevicesIds: ids}}})
+		must(t, err)
+		answer := response.ContainerResponses[0]
+		if specs, _ := os.ReadDir(n.opts.CDIDir); len(specs)+len(answer.Devices) > 0 || len(answer.CdiDevices) != 1 || strings.Contains(answer.String(), "uverbs") {
+			t.Fatalf("the answer is %v, with the specs %v", answer, specs)
+		}
+		_, err = client.PreStartContainer(t.Context(), &api.PreStartContainerRequest{DevicesIds: ids})
+		must(t, err)
+		_, name, _ := strings.Cut(answer.CdiDevices[0].Name, "=")
+		spec, err := os.ReadFile(n.opts.CDIDir + "/deviceplugin.niclend.dev-nic_" + name + ".json")
+		if !strings.Contains(string(spec), `"path": "/dev/infiniband/uverbs0"`) || strings.Contains(string(spec), "uverbs1") {
+			t.Errorf("the spec is %s, %v", spec, err)
+		}
+	}
+}
+
+func TestVhostNetAndJobEnv(t *testing.T) {
+	n := newNode(t, `selectors: {isRdma: true, needVhostNet: true}, jobEnv: true, deviceAttributes: {rail0: {rail: 7}, rail1: {rail: 3}}`)
+	n.addRails()
+	n.start(t)
+	env, files, err := allocate(t, n.kubelet.expect(t, registered, bothRails), "0000:41:00.0", "0000:81:00.0")
+	must(t, err)
+	if env["NCCL_IB_HCA"] != "=ionic_1:1,ionic_0:1" || env["UCX_NET_DEVICES"] != "ionic_1:1,ionic_0:1" ||
+		!strings.Contains(env["PCIDEVICE_AMD_COM_NIC_INFO"], `"vhost":{"net-mount":"/dev/vhost-net","tun-mount":"/dev/net/tun"}`) ||
+		!slices.Contains(files, "/dev/vhost-net") || !slices.Contains(files, "/dev/net/tun") {
+		t.Errorf("got %v and %q", env, files)
+	}
 }
 
 func script(t *testing.T, text string, limit time.Duration) deviceplugin.PrepareFunc {

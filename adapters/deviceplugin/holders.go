@@ -25,6 +25,8 @@ type offer struct {
 	inventory.Entry
 	// problem is empty for a NIC that is Healthy.
 	problem string
+	// isGated says that its RDMA device files come by CDI.
+	isGated bool
 }
 
 // holders knows which of the taken NICs kubelet has allocated. One goroutine uses it.

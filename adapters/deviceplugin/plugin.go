@@ -21,6 +21,7 @@ import (
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
+	"github.com/niclend/niclend/adapters/internal/cdi"
 	"github.com/niclend/niclend/adapters/internal/devinfo"
 	"github.com/niclend/niclend/adapters/internal/inventory"
 	"github.com/niclend/niclend/adapters/internal/kube"
@@ -63,6 +64,9 @@ type Options struct {
 	PodResourcesSocket string
 	// DeviceInfoDir is where Multus looks for device-info files.
 	DeviceInfoDir string
+	// CDIDir is where the runtime reads CDI specs, which exclusive and software RDMA
+	// devices need. Empty means /var/run/cdi.
+	CDIDir string
 	// HealthGrace is how long a fault must last to make a NIC unhealthy. With a negative value, a
 	// fault counts at once.
 	HealthGrace time.Duration
@@ -88,6 +92,7 @@ type Plugin struct {
 	lender    *netnsmove.Lender
 	metrics   *metrics.Metrics
 	inventory inventory.Inventory
+	gates     cdi.Dir
 	// resources are those that Run is serving. It is nil until Run has looked at the node.
 	resources wait.Latest[[]*resource]
 	// rdmaExclusive asks the kernel for its RDMA namespace mode.
@@ -119,6 +124,7 @@ func New(opts Options) (*Plugin, error) {
 	p := &Plugin{
 		opts:          opts,
 		log:           cmp.Or(opts.Core.Logger, slog.New(slog.DiscardHandler)),
+		gates:         cdi.Dir{Path: cmp.Or(opts.CDIDir, cdi.DefaultDir), Vendor: cdiVendor},
 		rdmaExclusive: func() (bool, error) { return nic.RDMAExclusive(opts.Core.Host) },
 	}
 	source, err := inventory.NewSource(opts.Config, opts.ConfigFile, p.checkConfig, p.log)
@@ -209,17 +215,20 @@ func (p *Plugin) present(ctx context.Context, group *errgroup.Group, names []str
 	for _, name := range names {
 		byName[name] = []offer{}
 	}
-	for _, o := range p.markUnsafe(offers) {
+	for _, o := range p.markGated(offers) {
 		name := o.Pool.Resource(p.opts.ResourcePrefix)
 		byName[name] = append(byName[name], o)
 	}
 	var serving []*resource
 	for _, r := range p.resources.Value() {
-		if own, isWanted := byName[r.name]; isWanted {
+		switch own, isWanted := byName[r.name]; {
+		case needsPreStart(own) && !r.hasPreStart: // it has to register again
+			r.stop()
+		case isWanted:
 			r.offers.Set(own)
 			serving = append(serving, r)
 			delete(byName, r.name)
-		} else {
+		default:
 			r.offers.Set([]offer{})
 			// Kubelet keeps the capacity of a plugin that just leaves, so let it hear of the empty list.
 			time.AfterFunc(time.Second, r.stop)

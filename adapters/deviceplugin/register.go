@@ -162,7 +162,7 @@ func (r *resource) register(ctx context.Context, followed <-chan struct{}) error
 	}
 	defer conn.Close()
 	_, err = api.NewRegistrationClient(conn).Register(ctx, &api.RegisterRequest{
-		Version: api.Version, Endpoint: filepath.Base(r.socket), ResourceName: r.name, Options: options(),
+		Version: api.Version, Endpoint: filepath.Base(r.socket), ResourceName: r.name, Options: r.options(),
 	})
 	if err != nil {
 		return errors.New(status.Convert(err).Message())

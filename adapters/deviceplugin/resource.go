@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"sync"
 
 	"google.golang.org/protobuf/proto"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
@@ -20,6 +19,8 @@ type resource struct {
 	name, socket string
 	log          *slog.Logger
 	stop         context.CancelFunc
+	// hasPreStart is fixed at registration.
+	hasPreStart bool
 
 	offers  wait.Latest[[]offer]
 	unready wait.Latest[error]
@@ -28,23 +29,13 @@ type resource struct {
 // newResource takes the first offers, since an empty first list would make kubelet reject the pods that have NICs.
 func newResource(p *Plugin, name string, offers []offer, stop context.CancelFunc) *resource {
 	r := &resource{plugin: p, name: name, socket: socketPath(p.opts.KubeletDir, name), log: p.log.With("resource", name), stop: stop}
+	r.hasPreStart = needsPreStart(offers)
 	r.offers.Set(offers)
 	r.unready.Set(errNotRunning)
 	if len(offers) == 0 {
 		r.log.Warn("the pool has no NIC on this node")
 	}
 	return r
-}
-
-// markUnsafe marks the NICs that cannot be handed out safely.
-func (p *Plugin) markUnsafe(offers []offer) []offer {
-	rdmaProblem := sync.OnceValue(p.rdmaProblem)
-	for i, o := range offers {
-		if o.problem == "" && o.Pool.WantsRDMA(o.Device) && rdmaProblem() != nil {
-			offers[i].problem = rdmaProblem().Error()
-		}
-	}
-	return offers
 }
 
 func (r *resource) ready() error {
@@ -54,12 +45,12 @@ func (r *resource) ready() error {
 	return nil
 }
 
-func options() *api.DevicePluginOptions {
-	return &api.DevicePluginOptions{GetPreferredAllocationAvailable: true}
+func (r *resource) options() *api.DevicePluginOptions {
+	return &api.DevicePluginOptions{GetPreferredAllocationAvailable: true, PreStartRequired: r.hasPreStart}
 }
 
-func (*resource) GetDevicePluginOptions(context.Context, *api.Empty) (*api.DevicePluginOptions, error) {
-	return options(), nil
+func (r *resource) GetDevicePluginOptions(context.Context, *api.Empty) (*api.DevicePluginOptions, error) {
+	return r.options(), nil
 }
 
 // ListAndWatch sends the list at once, and again when it differs in what kubelet sees.

@@ -32,7 +32,7 @@ func (p *Plugin) Select(ctx context.Context) ([]Selected, error) {
 	holders := holders{socket: p.opts.PodResourcesSocket, log: slog.New(slog.DiscardHandler)}
 	offers, _ := holders.judge(ctx, entries)
 	var all []Selected
-	for _, o := range p.markUnsafe(offers) {
+	for _, o := range p.markGated(offers) {
 		all = append(all, Selected{Resource: o.Pool.Resource(p.opts.ResourcePrefix), Device: o.Device, Problem: o.problem})
 	}
 	for _, e := range withheld {

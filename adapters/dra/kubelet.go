@@ -37,7 +37,7 @@ func (d *Driver) serveKubelet(ctx context.Context, nodeUID types.UID, preparer c
 	}
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	helper, err := kubeletplugin.Start(ctx, kubeletPlugin{publisher, preparer, d.withholding, fail},
+	helper, err := kubeletplugin.Start(ctx, kubeletPlugin{publisher, preparer, d.withholding, fail}, append(claim.MetadataOptions(d.node.Store.Gates),
 		kubeletplugin.DriverName(d.opts.DriverName),
 		kubeletplugin.KubeClient(d.opts.Client),
 		kubeletplugin.NodeName(d.opts.NodeName),
@@ -49,11 +49,12 @@ func (d *Driver) serveKubelet(ctx context.Context, nodeUID types.UID, preparer c
 		kubeletplugin.PluginSocket(fmt.Sprintf("dra-%.4x.sock", sha256.Sum256([]byte(d.opts.PodUID)))),
 		kubeletplugin.Serialize(false), // each claim has a lock, which the NRI hooks take too
 		kubeletplugin.GRPCInterceptor(noteRegistration),
-	)
+	)...)
 	if err != nil {
 		return err
 	}
 	defer helper.Stop()
+	d.node.Metadata.Use(helper, preparer.Offers)
 	defer d.registered.Store(false)
 	return publisher.Run(ctx, helper)
 }

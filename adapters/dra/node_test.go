@@ -164,7 +164,7 @@ func (n *node) prepare(c *resourceapi.ResourceClaim) (ids []string, err error) {
 		return nil, errors.New(text)
 	}
 	for _, device := range answer.GetClaims()[c.Name].GetDevices() {
-		ids = append(ids, device.GetCdiDeviceIds()...)
+		ids = append(ids, device.GetCdiDeviceIds()[0]) // the first of a request has its metadata's too
 	}
 	return ids, nil
 }

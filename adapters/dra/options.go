@@ -93,6 +93,9 @@ type Allocation struct {
 	Request string
 	// Name is the device's name in the ResourceSlice.
 	Name string
+	// Resource is its pool's full name, such as "amd.com/nic", and DisableDeviceConfig is that pool's key.
+	Resource            string
+	DisableDeviceConfig bool
 	// Device is the NIC on the host, or the parent if Child is set.
 	Device nic.Device
 	Child  *netnsmove.Child
@@ -127,6 +130,7 @@ func hook(fn func(context.Context, Allocation) error) claim.Hook {
 		return fn(ctx, Allocation{
 			Claim: types.NamespacedName{Namespace: r.Namespace, Name: r.Name}, ClaimUID: types.UID(r.UID),
 			Request: n.Request, Name: n.Name, Device: n.Device, Child: n.Child, Config: n.Config,
+			Resource: n.Terms.Resource, DisableDeviceConfig: n.DisableDeviceConfig,
 		})
 	}
 }

@@ -85,11 +85,11 @@ func (p *Plugin) admit(ctx context.Context, pod *api.PodSandbox) error {
 
 // createContainer covers a sandbox that started while the plugin was away, and
 // the routes of a NIC that has arrived since.
-func (p *Plugin) createContainer(ctx context.Context, pod *api.PodSandbox, _ *api.Container) error {
+func (p *Plugin) createContainer(ctx context.Context, pod *api.PodSandbox, _ *api.Container) (*api.ContainerAdjustment, error) {
 	if s := p.track(nriconn.Describe(p.lender, pod), pod); s != nil && s.state.is(settled) {
-		return nil
+		return nil, nil
 	}
-	return p.admit(ctx, pod)
+	return nil, p.admit(ctx, pod)
 }
 
 // release forgets a sandbox. What it was given ends with its namespace.

@@ -9,13 +9,14 @@ import (
 	"io"
 	"os"
 	"slices"
-	"time"
 
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/niclend/niclend/adapters/deviceplugin"
+	"github.com/niclend/niclend/adapters/internal/cdi"
 	"github.com/niclend/niclend/adapters/internal/daemon"
 	"github.com/niclend/niclend/adapters/internal/kube"
+	"github.com/niclend/niclend/adapters/internal/prepare"
 	"github.com/niclend/niclend/adapters/internal/terminal"
 )
 
@@ -31,9 +32,8 @@ func main() {
 
 type config struct {
 	deviceplugin.Options
-	prepare       string
+	prepare       prepare.Command
 	cluster       kube.Flags
-	prepareLimit  time.Duration
 	check, events bool
 }
 
@@ -49,8 +49,9 @@ func (c *config) flags(set *flag.FlagSet) {
 	set.DurationVar(&c.HealthGrace, "health-grace", deviceplugin.DefaultHealthGrace, "how long a fault must last to make a NIC unhealthy")
 	set.DurationVar(&c.HealthInterval, "health-interval", deviceplugin.DefaultHealthInterval, "pause between looks at the NICs in pods")
 	set.DurationVar(&c.ReconcileInterval, "reconcile-interval", deviceplugin.DefaultReconcileInterval, "pause between searches for NICs whose pod is gone")
-	set.StringVar(&c.prepare, "prepare-command", "", "run this `program` on each NIC that kubelet allocates")
-	set.DurationVar(&c.prepareLimit, "prepare-timeout", 20*time.Second, "how long that program may take for one NIC")
+	set.StringVar(&c.CDIDir, "cdi-dir", cdi.DefaultDir, "`directory` in which the runtime looks for CDI specs")
+	set.StringVar(&c.prepare.Root, "host-root", "", "the host's root `directory`, in which the prepare command runs (default: this program's own)")
+	c.prepare.Register(set)
 }
 
 func (c *config) setup(ctx context.Context, env daemon.Env) (_ []daemon.Part, err error) {
@@ -66,10 +67,11 @@ func (c *config) setup(ctx context.Context, env daemon.Env) (_ []daemon.Part, er
 		}
 		c.NodeName = node
 	}
-	if c.prepare != "" {
-		if c.Prepare, err = deviceplugin.Command(c.prepare, c.prepareLimit); err != nil {
+	if c.prepare.Program != "" {
+		if err := c.prepare.Check(); err != nil {
 			return nil, err
 		}
+		c.Prepare = c.prepare.Run
 	}
 	plugin, err := deviceplugin.New(c.Options)
 	if err != nil {

@@ -20,6 +20,7 @@ import (
 	"github.com/niclend/niclend/adapters/internal/kube"
 	"github.com/niclend/niclend/adapters/internal/nriconn"
 	"github.com/niclend/niclend/adapters/internal/pool"
+	"github.com/niclend/niclend/adapters/internal/prepare"
 )
 
 const program = "niclend-dra"
@@ -27,6 +28,7 @@ const program = "niclend-dra"
 type flags struct {
 	opts    dra.Options
 	cluster kube.Flags
+	prepare prepare.Command
 }
 
 func main() {
@@ -44,6 +46,7 @@ func main() {
 
 func (f *flags) register(set *flag.FlagSet) {
 	f.cluster.Register(set)
+	f.prepare.Register(set)
 	set.StringVar(&f.opts.PoolsFile, "config", "", "pool config `file`, which is read again when it changes (default: every physical NIC that the node can spare)")
 	set.StringVar(&f.opts.DriverName, "driver-name", dra.DefaultDriverName, "the driver's `name`")
 	set.StringVar(&f.opts.PodUID, "pod-uid", os.Getenv("POD_UID"), "`UID` of the driver's pod, which a rolling update needs; also from $POD_UID")
@@ -51,7 +54,7 @@ func (f *flags) register(set *flag.FlagSet) {
 	set.StringVar(&f.opts.CDIDir, "cdi-dir", cdi.DefaultDir, "`directory` in which the runtime looks for CDI specs")
 	set.StringVar(&f.opts.NRISocket, "nri-socket", nriconn.DefaultSocket, "the runtime's NRI `socket`")
 	set.StringVar(&f.opts.CNIBinDir, "cni-bin-dir", "/opt/cni/bin", "`directory` of the host's CNI plugins, for classes that have ipam")
-	set.StringVar(&f.opts.HostRoot, "host-root", "", "the host's root `directory`, in which IPAM plugins run (default: this program's own)")
+	set.StringVar(&f.opts.HostRoot, "host-root", "", "the host's root `directory`, in which IPAM plugins and the prepare command run (default: this program's own)")
 	set.DurationVar(&f.opts.NRIGrace, "nri-grace", 30*time.Second, "`time` after its start in which the driver must connect to NRI, or offer nothing until it has")
 	set.StringVar(&f.opts.ResourcePrefix, "resource-prefix", pool.DefaultPrefix, "`domain` of the pools that have no resourcePrefix")
 	set.BoolVar(&f.opts.NRIFailRequests, "nri-fail-requests", false, "have the runtime fail any pod's start that the driver does not answer in time")
@@ -64,6 +67,12 @@ func (f *flags) setup(_ context.Context, env daemon.Env) (_ []daemon.Part, err e
 	opts := f.opts
 	opts.Core, opts.Metrics = env.Core, env.Metrics
 	opts.HealthGrace = cmp.Or(opts.HealthGrace, -1) // as a flag, zero means none
+	if f.prepare.Root = opts.HostRoot; f.prepare.Program != "" {
+		if err := f.prepare.Check(); err != nil {
+			return nil, err
+		}
+		opts.Prepare = f.prepareNIC
+	}
 	config, node, err := f.cluster.Resolve(program)
 	if err != nil {
 		return nil, err
@@ -78,4 +87,12 @@ func (f *flags) setup(_ context.Context, env daemon.Env) (_ []daemon.Part, err e
 		return nil, err
 	}
 	return []daemon.Part{{Name: "DRA driver", Run: driver.Run, Ready: driver.Ready}}, nil
+}
+
+// prepareNIC leaves the parent of a child alone, since other pods are using it.
+func (f *flags) prepareNIC(ctx context.Context, a dra.Allocation) error {
+	if a.DisableDeviceConfig || a.Child != nil {
+		return nil
+	}
+	return f.prepare.Run(ctx, a.Resource, a.Device)
 }

@@ -28,6 +28,8 @@ devicePlugin:
   config: null
   # Tell pods of their NICs' faults, which needs the right to write events.
   podEvents: true
+  # A program on the node, by its absolute path, that readies each NIC for a new pod.
+  prepareCommand: ""
   metricsPort: 9841
   resources:
     requests: {cpu: 10m, memory: 48Mi}
@@ -37,6 +39,8 @@ dra:
   # The pool config, as text or an object. Without one, every physical NIC that a node can spare is offered.
   config: null
   driverName: niclend.dev
+  # A program on the node, by its absolute path, that readies each NIC for a new pod.
+  prepareCommand: ""
   metricsPort: 9842
   resources:
     requests: {cpu: 20m, memory: 64Mi}

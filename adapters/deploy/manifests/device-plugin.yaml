@@ -116,6 +116,7 @@ spec:
             - --kubelet-dir=/var/lib/kubelet/device-plugins
             - --pod-resources-socket=/var/lib/kubelet/pod-resources/kubelet.sock
             - --pod-events=true
+            - --cdi-dir=/var/run/cdi
             - --state-dir=/run/niclend
             - --cordon-dir=/var/lib/niclend/cordons
             - --probe-socket=/probe/socket
@@ -157,6 +158,7 @@ spec:
             - {name: device-plugins, mountPath: "/var/lib/kubelet/device-plugins"}
             - {name: device-info, mountPath: "/var/run/k8s.cni.cncf.io/devinfo/dp"}
             - {name: pod-resources, mountPath: "/var/lib/kubelet/pod-resources", readOnly: true}
+            - {name: cdi, mountPath: "/var/run/cdi"}
             - {name: netns, mountPath: "/var/run/netns", readOnly: true, mountPropagation: HostToContainer}
             - {name: netns, mountPath: "/run/netns", readOnly: true, mountPropagation: HostToContainer}
             - {name: probe, mountPath: /probe}
@@ -167,6 +169,7 @@ spec:
         - {name: device-plugins, hostPath: {path: "/var/lib/kubelet/device-plugins", type: DirectoryOrCreate}}
         - {name: device-info, hostPath: {path: "/var/run/k8s.cni.cncf.io/devinfo/dp", type: DirectoryOrCreate}}
         - {name: pod-resources, hostPath: {path: "/var/lib/kubelet/pod-resources", type: DirectoryOrCreate}}
+        - {name: cdi, hostPath: {path: "/var/run/cdi", type: DirectoryOrCreate}}
         - {name: netns, hostPath: {path: "/var/run/netns", type: DirectoryOrCreate}}
         - {name: probe, emptyDir: {}}
         - {name: config, configMap: {name: niclend-device-plugin}}

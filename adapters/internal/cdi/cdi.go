@@ -48,6 +48,16 @@ type Device struct {
 	Name string
 	// Nodes are the device files that come with it.
 	Nodes []string
+	// Env has its variables, each as "NAME=value". They replace those that the pod sets.
+	Env []string
+}
+
+func (d Device) spec() specs.Device {
+	spec := specs.Device{Name: d.Name, ContainerEdits: specs.ContainerEdits{Env: d.Env}}
+	for _, node := range d.Nodes {
+		spec.ContainerEdits.DeviceNodes = append(spec.ContainerEdits.DeviceNodes, &specs.DeviceNode{Path: node, Permissions: "rw"})
+	}
+	return spec
 }
 
 // ID returns the name by which kubelet asks the runtime for a device.
@@ -59,24 +69,34 @@ func (d Dir) file(key string) string { return filepath.Join(d.Path, d.Vendor+"-n
 
 // Open writes the gate's spec.
 func (d Dir) Open(key string, g Gate) error {
-	spec := specs.Spec{Version: version, Kind: d.kind()}
+	var devices []specs.Device
 	for _, device := range g.Devices {
+		spec := device.spec()
 		// A device must have edits of its own; runtimes merge equal mounts.
-		edits := specs.ContainerEdits{Mounts: []*specs.Mount{
+		edits := &spec.ContainerEdits
+		edits.Mounts = []*specs.Mount{
 			{HostPath: g.Netns, ContainerPath: g.NetnsMount, Options: []string{"bind"}},
 			{HostPath: g.File, ContainerPath: g.FileMount, Options: []string{"bind", "ro", "nosuid", "nodev", "noexec"}},
-		}}
+		}
 		if g.HasUserNamespace {
 			const check = `test -e "$0" || { echo "the sandbox that had the claim's NICs is gone" >&2; exit 1; }`
 			edits.Mounts[0].HostPath, edits.Mounts[0].Options = g.File, edits.Mounts[1].Options
 			edits.Hooks = []*specs.Hook{{HookName: "createRuntime", Path: "/bin/sh", Args: []string{"sh", "-c", check, g.Netns}}}
 		}
-		for _, node := range device.Nodes {
-			edits.DeviceNodes = append(edits.DeviceNodes, &specs.DeviceNode{Path: node, Permissions: "rw"})
-		}
-		spec.Devices = append(spec.Devices, specs.Device{Name: device.Name, ContainerEdits: edits})
+		devices = append(devices, spec)
 	}
-	if err := writeJSON(d.file(key), spec); err != nil {
+	return d.write(key, devices)
+}
+
+// OpenFor writes the spec of one device, with its name as the key. It is tied to no sandbox.
+func (d Dir) OpenFor(device Device) error { return d.write(device.Name, []specs.Device{device.spec()}) }
+
+func (d Dir) write(key string, devices []specs.Device) error {
+	data, err := json.MarshalIndent(specs.Spec{Version: version, Kind: d.kind(), Devices: devices}, "", "  ")
+	if err == nil {
+		err = statedir.WriteOwnFile(d.file(key), append(data, '\n'), 0o644)
+	}
+	if err != nil {
 		return fmt.Errorf("write CDI spec: %w", err)
 	}
 	return nil
@@ -96,10 +116,10 @@ func (d Dir) Close(key string) error {
 	return nil
 }
 
-// WriteForContainers writes a JSON file that any container may read, whatever its user and SELinux level.
-func WriteForContainers[T any](path string, content T) error {
+// WriteForContainers writes a file that any container may read, whatever its user and SELinux level.
+func WriteForContainers(path string, data []byte) error {
 	const attribute, label = "security.selinux", "system_u:object_r:container_file_t:s0"
-	if err := writeJSON(path, content); err != nil {
+	if err := statedir.WriteOwnFile(path, data, 0o644); err != nil {
 		return err
 	}
 	_, err := unix.Getxattr(filepath.Dir(path), attribute, nil)
@@ -112,13 +132,4 @@ func WriteForContainers[T any](path string, content T) error {
 		return fmt.Errorf("give %s an SELinux label: %w", path, err)
 	}
 	return nil
-}
-
-// writeJSON replaces a file so that no reader sees a part of it.
-func writeJSON[T any](path string, v T) error {
-	data, err := json.MarshalIndent(v, "", "  ")
-	if err != nil {
-		return err
-	}
-	return statedir.WriteOwnFile(path, append(data, '\n'), 0o644)
 }

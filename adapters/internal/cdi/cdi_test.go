@@ -51,7 +51,7 @@ func TestFileForContainersGetsALabel(t *testing.T) {
 	if err := unix.Setxattr(dir, attribute, []byte("system_u:object_r:var_run_t:s0"), 0); err != nil {
 		t.Skipf("cannot label a directory: %v", err)
 	}
-	if err := cdi.WriteForContainers(dir+"/a.json", "text"); err != nil {
+	if err := cdi.WriteForContainers(dir+"/a.json", nil); err != nil {
 		t.Fatal(err)
 	}
 	label := make([]byte, 100)

@@ -33,7 +33,7 @@ type Handlers struct {
 	RunPodSandbox    func(context.Context, *api.PodSandbox) error
 	StopPodSandbox   func(context.Context, *api.PodSandbox) error
 	RemovePodSandbox func(context.Context, *api.PodSandbox) error
-	CreateContainer  func(context.Context, *api.PodSandbox, *api.Container) error
+	CreateContainer  func(context.Context, *api.PodSandbox, *api.Container) (*api.ContainerAdjustment, error)
 }
 
 // Options configure a Conn.

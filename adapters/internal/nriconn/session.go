@@ -139,7 +139,12 @@ func (s *session) RemovePodSandbox(ctx context.Context, pod *api.PodSandbox) err
 }
 
 func (s *session) CreateContainer(ctx context.Context, pod *api.PodSandbox, ctr *api.Container) (*api.ContainerAdjustment, []*api.ContainerUpdate, error) {
-	return nil, nil, s.handle(ctx, func(ctx context.Context) error { return s.conn.handlers.CreateContainer(ctx, pod, ctr) })
+	var adjustment *api.ContainerAdjustment
+	err := s.handle(ctx, func(ctx context.Context) (err error) {
+		adjustment, err = s.conn.handlers.CreateContainer(ctx, pod, ctr)
+		return err
+	})
+	return adjustment, nil, err
 }
 
 // stubLogger passes the stub's messages on. What it calls information is chatter.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/niclend/niclend/adapters/internal/yamlconf"
@@ -33,7 +34,7 @@ type Pool struct {
 	Name, Prefix string
 	// ExcludeTopology hides the NICs' NUMA nodes from kubelet.
 	ExcludeTopology bool
-	// DisableDeviceConfig keeps the device plugin's prepare command from running.
+	// DisableDeviceConfig keeps the prepare command from running.
 	DisableDeviceConfig bool
 	// AllowProtected offers NICs that the node needs.
 	AllowProtected bool
@@ -41,6 +42,8 @@ type Pool struct {
 	Children *Children
 	// Multus leaves the move to the CNI plugin, to which Multus passes the ID of a DRA device.
 	Multus bool
+	// JobEnv asks for the variables that keep NCCL and UCX to a container's NICs.
+	JobEnv bool
 
 	subfunctions     bool
 	selectors        []selector
@@ -117,6 +120,7 @@ func readPool(n node) *Pool {
 		"disableDeviceConfig": func(n node) { p.DisableDeviceConfig = n.boolean() },
 		"allowProtected":      func(n node) { p.AllowProtected = n.boolean() },
 		"multus":              func(n node) { p.Multus = n.boolean() },
+		"jobEnv":              func(n node) { p.JobEnv = n.boolean() },
 		"enableExporterHealthCheck": func(n node) {
 			if n.boolean() {
 				n.warn("has no effect; health comes from the kernel")
@@ -180,7 +184,7 @@ func readChildren(n node) *Children {
 // d, so it works on the device in a loan's record.
 func (c *Config) Match(d nic.Device) *Pool {
 	for _, p := range c.Pools {
-		if p.selects(d, false) {
+		if p.selects(d, func(selector) bool { return true }) {
 			return p
 		}
 	}
@@ -189,16 +193,17 @@ func (c *Config) Match(d nic.Device) *Pool {
 
 // WantsRDMA reports whether d is selected with isRdma, which asks for its RDMA
 // devices to be passed to the container.
-func (p *Pool) WantsRDMA(d nic.Device) bool { return p.selects(d, true) }
+func (p *Pool) WantsRDMA(d nic.Device) bool {
+	return p.selects(d, func(s selector) bool { return s.rdma })
+}
 
-func (p *Pool) selects(d nic.Device, withRDMA bool) bool {
-	if p.subfunctions != (d.Kind == nic.KindSubfunction) {
-		return false
-	}
-	for _, s := range p.selectors {
-		if (s.rdma || !withRDMA) && s.matches(d) {
-			return true
-		}
-	}
-	return false
+// WantsVhostNet reports whether d is selected with needVhostNet.
+func (p *Pool) WantsVhostNet(d nic.Device) bool {
+	return p.selects(d, func(s selector) bool { return s.vhostNet })
+}
+
+// selects reports whether d matches one of the selectors that count.
+func (p *Pool) selects(d nic.Device, counts func(selector) bool) bool {
+	return p.subfunctions == (d.Kind == nic.KindSubfunction) &&
+		slices.ContainsFunc(p.selectors, func(s selector) bool { return counts(s) && s.matches(d) })
 }

@@ -18,9 +18,10 @@ type test func(nic.Device) bool
 
 // selector matches a device if, for each of its keys, some value does.
 type selector struct {
-	keys  [][]test
-	rdma  bool
-	named bool
+	keys     [][]test
+	rdma     bool
+	vhostNet bool
+	named    bool
 }
 
 func (s selector) matches(d nic.Device) bool {
@@ -72,11 +73,7 @@ func readSelector(n node) selector {
 				n.fail(unsupported)
 			}
 		},
-		"needVhostNet": func(n node) {
-			if n.boolean() {
-				n.fail("passing /dev/vhost-net to containers is not supported")
-			}
-		},
+		"needVhostNet": func(n node) { s.vhostNet = n.boolean() },
 		// One of AMD's documented configs has it here.
 		"excludeTopology": func(n node) { n.warn("has no effect here; it belongs beside resourceName") },
 	})

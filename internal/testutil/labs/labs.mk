@@ -17,7 +17,7 @@ test-cluster: ## Run the tests on a real Kubernetes (as root)
 test-cluster-1.37: ## The same on Kubernetes 1.37, built from source
 	NICLEND_KUBERNETES=1.37 $(LAB_GO) test -v -count=1 -timeout=60m -run $(LAB_RUN) ./clustertest
 
-# The rest need NRI's validator, user namespaces or the lab's gVisor.
+# The rest need NRI's validator, user namespaces or a second runtime handler.
 test-cluster-containerd-1.7: ## The main cluster tests on containerd 1.7
 	NICLEND_CONTAINERD=1.7 $(LAB_GO) test -v -count=1 -timeout=60m -run $(LAB_RUN) -skip 'RequiredPlugin|NRIPluginDown|UserNamespace|GVisor' ./clustertest
 

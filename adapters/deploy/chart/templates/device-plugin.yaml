@@ -14,9 +14,15 @@
 {{- $sockets := .Values.paths.devicePlugins }}
 {{- $podResources := print .Values.paths.kubelet "/pod-resources" }}
 {{- $events := .Values.devicePlugin.podEvents }}
-{{- $args := list (print "--kubelet-dir=" $sockets) (print "--pod-resources-socket=" $podResources "/kubelet.sock") (print "--pod-events=" $events) }}
+{{- $args := list (print "--kubelet-dir=" $sockets) (print "--pod-resources-socket=" $podResources "/kubelet.sock") (print "--pod-events=" $events)
+  (print "--cdi-dir=" .Values.paths.cdi) }}
+{{- $capabilities := list }}
+{{- with .Values.devicePlugin.prepareCommand }}
+{{- $args = concat $args (list (print "--prepare-command=" .) "--host-root=/proc/1/root") }}
+{{- $capabilities = list "SYS_CHROOT" }}
+{{- end }}
 {{- $mounts := list (dict "name" "device-plugins" "path" $sockets) (dict "name" "device-info" "path" "/var/run/k8s.cni.cncf.io/devinfo/dp")
-  (dict "name" "pod-resources" "path" $podResources "readOnly" true) }}
+  (dict "name" "pod-resources" "path" $podResources "readOnly" true) (dict "name" "cdi" "path" .Values.paths.cdi) }}
 {{ include "niclend.daemonSet" (dict "root" . "component" "device-plugin" "values" .Values.devicePlugin "hostPID" true
-  "rules" (ternary (include "niclend.devicePluginRules" .) "" $events) "args" $args "mounts" $mounts) }}
+  "rules" (ternary (include "niclend.devicePluginRules" .) "" $events) "args" $args "mounts" $mounts "capabilities" $capabilities) }}
 {{- end }}

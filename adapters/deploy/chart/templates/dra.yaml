@@ -28,6 +28,7 @@
 {{- $p := .Values.paths }}
 {{- $args := list (print "--driver-name=" .Values.dra.driverName) (print "--kubelet-dir=" $p.kubelet) (print "--cdi-dir=" $p.cdi) (print "--nri-socket=" $p.nriSocket)
   (print "--cni-bin-dir=" .Values.cni.binDir) "--host-root=/proc/1/root" }}
+{{- with .Values.dra.prepareCommand }}{{ $args = append $args (print "--prepare-command=" .) }}{{ end }}
 {{- $mounts := list
   (dict "name" "plugin" "path" (print $p.kubelet "/plugins/" .Values.dra.driverName))
   (dict "name" "registry" "path" (print $p.kubelet "/plugins_registry"))

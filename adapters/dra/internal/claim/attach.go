@@ -132,7 +132,7 @@ func (a *Attacher) fill(ctx context.Context, sandbox nriconn.Sandbox, claims, pe
 		}
 	}
 	for i, r := range pending {
-		if err := openGate(a.node, r, loans[i], fileName(r, claims), sandbox.HasUserNamespace); err != nil {
+		if err := openGate(ctx, a.node, r, loans[i], fileName(r, claims), sandbox.HasUserNamespace); err != nil {
 			return err
 		}
 	}

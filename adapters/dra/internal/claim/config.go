@@ -34,6 +34,8 @@ type settings struct {
 	// IPAM is as in a CNI network configuration, and NetworkName is that network's name.
 	IPAM        json.RawMessage `json:"ipam"`
 	NetworkName string          `json:"networkName"`
+	// JobEnv, if set, takes the place of the pool's key.
+	JobEnv *bool `json:"jobEnv"`
 }
 
 // configFor returns the config of one request. Each top-level field comes from

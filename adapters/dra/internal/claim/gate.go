@@ -1,6 +1,8 @@
 package claim
 
 import (
+	"context"
+	"encoding/json"
 	"net/netip"
 	"path"
 	"slices"
@@ -25,7 +27,7 @@ type infoInterface struct {
 	Addresses  []netip.Prefix  `json:"addresses,omitempty"`
 	RDMADevice string          `json:"rdmaDevice,omitempty"`
 	GIDs       []netnsmove.GID `json:"gids,omitempty"`
-	// DeviceFiles are the RDMA or VFIO character devices.
+	// DeviceFiles are the RDMA, VFIO or vhost character devices.
 	DeviceFiles []string `json:"deviceFiles,omitempty"`
 }
 
@@ -43,7 +45,7 @@ func fileName(r *Record, claims []*Record) string {
 func sandboxDir(driver string) string { return path.Join("/run", driver, ".sandbox") }
 
 // openGate records a claim's loans and lets its containers start.
-func openGate(node *Node, r *Record, loans []netnsmove.Loan, file string, hasUserNamespace bool) error {
+func openGate(ctx context.Context, node *Node, r *Record, loans []netnsmove.Loan, file string, hasUserNamespace bool) error {
 	gate := cdi.Gate{
 		Netns: r.Sandbox.Netns, NetnsMount: path.Join(sandboxDir(node.Driver), r.UID), HasUserNamespace: hasUserNamespace,
 		File: node.Store.infoPath(r.UID), FileMount: path.Join("/run", node.Driver, file),
@@ -52,14 +54,20 @@ func openGate(node *Node, r *Record, loans []netnsmove.Loan, file string, hasUse
 	for i, loan := range loans {
 		r.NICs[i].Interface = summary(loan.Interface)
 		content.Interfaces = append(content.Interfaces, describeLoan(r.NICs[i], loan))
-		gate.Devices = append(gate.Devices, cdi.Device{Name: r.cdiName(i), Nodes: loan.DeviceFiles()})
+		gate.Devices = append(gate.Devices, cdi.Device{
+			Name: r.cdiName(i), Nodes: r.NICs[i].asLent(loan).Files(), Env: []string{r.marker(node.Driver, i) + "=1"},
+		})
 	}
 	r.setCondition(condition{Reason: reasonAttached})
 	if err := node.Store.enter(r, gateOpened); err != nil {
 		return err
 	}
-	if err := cdi.WriteForContainers(gate.File, content); err != nil {
+	data, _ := json.MarshalIndent(content, "", "  ") // it holds only plain values
+	if err := cdi.WriteForContainers(gate.File, append(data, '\n')); err != nil {
 		return err
+	}
+	if err := node.Metadata.update(ctx, node, r); err != nil {
+		node.Log.Warn("a claim's device metadata will lack its interfaces", "claim", r.String(), "error", err)
 	}
 	return node.Store.Gates.Open(r.UID, gate)
 }
@@ -73,7 +81,7 @@ func describeLoan(n NIC, loan netnsmove.Loan) infoInterface {
 	link := loan.Interface
 	entry := infoInterface{
 		Name: link.Name, Request: n.Request, Device: n.Name, PCIAddress: pciAddress(n),
-		MAC: link.MAC, MTU: link.MTU, Addresses: link.Addresses, DeviceFiles: loan.DeviceFiles(),
+		MAC: link.MAC, MTU: link.MTU, Addresses: link.Addresses, DeviceFiles: n.asLent(loan).Files(),
 	}
 	if loan.RDMA != nil {
 		entry.RDMADevice, entry.GIDs = loan.RDMA.Name, loan.RDMA.GIDs

@@ -58,13 +58,27 @@ func (g Guard) checkShared(ctx context.Context, pod kube.Pod) error {
 	return nil
 }
 
-// CheckContainer refuses any container of a pod that lacks a NIC it claimed. mounts are
-// the container's mount points, which show the claims that it refers to.
-func (g Guard) CheckContainer(ctx context.Context, pod kube.Pod, box Sandbox, mounts []string) error {
+// CheckContainer refuses any container of a pod that lacks a NIC it claimed, and otherwise
+// returns the change to its variables. Its mount points show the claims that it refers to.
+func (g Guard) CheckContainer(ctx context.Context, pod kube.Pod, box Sandbox, mounts, env []string) (Env, error) {
 	loans, err := g.Node.Lender().Loans(ctx)
 	if err != nil {
-		return err
+		return Env{}, err
 	}
+	claims, err := g.claimsOf(pod, loans, mounts)
+	if err != nil {
+		return Env{}, err
+	}
+	for _, r := range claims {
+		if err := g.checkClaim(ctx, pod, box, r, loans); err != nil {
+			return Env{}, err
+		}
+	}
+	return envFor(g.Node.Driver, claims, loans, env), nil
+}
+
+// claimsOf returns the records of all the claims that concern a container, or fails.
+func (g Guard) claimsOf(pod kube.Pod, loans []netnsmove.Loan, mounts []string) ([]*Record, error) {
 	// The mounts and the loans tell of claims too, so that a lost record lets no container pass.
 	var uids []string
 	for _, mount := range mounts {
@@ -79,21 +93,16 @@ func (g Guard) CheckContainer(ctx context.Context, pod kube.Pod, box Sandbox, mo
 	}
 	claims, err := g.Node.Store.Where(func(r *Record) bool { return r.Pod.UID == pod.UID || slices.Contains(uids, r.UID) })
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, uid := range uids {
 		if !slices.ContainsFunc(claims, func(r *Record) bool { return r.UID == uid }) {
 			g.Node.Wake()
-			return fmt.Errorf("the record of a claim is lost or damaged; if this lasts, remove %s on the node, and the driver makes it anew",
+			return nil, fmt.Errorf("the record of a claim is lost or damaged; if this lasts, remove %s on the node, and the driver makes it anew",
 				g.Node.Store.claims().Path(uid))
 		}
 	}
-	for _, r := range claims {
-		if err := g.checkClaim(ctx, pod, box, r, loans); err != nil {
-			return err
-		}
-	}
-	return nil
+	return claims, nil
 }
 
 func (g Guard) checkClaim(ctx context.Context, pod kube.Pod, box Sandbox, r *Record, loans []netnsmove.Loan) error {

@@ -24,15 +24,18 @@ const StepTimeout = 45 * time.Second
 type Node struct {
 	// Driver and Name are the driver's name and the node's.
 	Driver, Name string
-	Client       kubernetes.Interface
-	Store        Store
+	// Prefix is for the pools that have none.
+	Prefix string
+	Client kubernetes.Interface
+	Store  Store
 	// Lender returns the present one. That is replaced once the node's addresses are known.
 	Lender func() *netnsmove.Lender
 	// Wake starts a round of reconciling.
-	Wake    func()
-	Events  *kube.Events
-	Metrics *metrics.Metrics
-	Log     *slog.Logger
+	Wake     func()
+	Metadata *Metadata
+	Events   *kube.Events
+	Metrics  *metrics.Metrics
+	Log      *slog.Logger
 }
 
 // IsGone reports whether the runtime is known to have deleted a sandbox's namespace.

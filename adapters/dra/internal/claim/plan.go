@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"math"
 	"reflect"
 	"slices"
 
@@ -14,12 +13,10 @@ import (
 	"k8s.io/dynamic-resource-allocation/resourceclaim"
 
 	"github.com/niclend/niclend/adapters/dra/internal/publish"
+	"github.com/niclend/niclend/adapters/internal/jobenv"
 	"github.com/niclend/niclend/adapters/internal/kube"
 	"github.com/niclend/niclend/netnsmove"
 )
-
-// railAttribute is the administrator's. It orders the NICs of a request.
-const railAttribute = "rail"
 
 // holder picks the pod that gets a claim. Two pods that share two claims must not
 // get one each, and the claims may list them in different orders.
@@ -62,7 +59,6 @@ func plan(node *Node, offers []publish.Offer, claim *resourceapi.ResourceClaim) 
 		r.Alias = "extended-resources"
 	}
 
-	rails := map[string]resourceapi.DeviceAttribute{}
 	for _, result := range results(node.Driver, claim) {
 		i := slices.IndexFunc(offers, func(o publish.Offer) bool { return o.Name == result.Device })
 		switch {
@@ -79,16 +75,12 @@ func plan(node *Node, offers []publish.Offer, claim *resourceapi.ResourceClaim) 
 		if err != nil {
 			return nil, fmt.Errorf("request %s: %w", result.Request, err)
 		}
-		o := offers[i]
-		n := NIC{Name: o.Name, Request: result.Request, Device: o.Device, AllowProtected: o.Pool.AllowProtected, Config: config.Config}
-		if n.Multus = o.Pool.Multus; n.Multus && !reflect.DeepEqual(config, settings{}) {
-			return nil, fmt.Errorf("request %s: pool %s leaves its NICs to Multus, so their config belongs in the network", result.Request, o.Pool.Name)
+		n, err := planNIC(node, offers[i], config, className(claim, result.Request))
+		if err != nil {
+			return nil, fmt.Errorf("request %s: %w", result.Request, err)
 		}
-		n.Network = config.network(className(claim, result.Request))
-		if children := o.Pool.Children; children != nil {
-			n.Child = &children.Child
-		}
-		r.NICs, rails[o.Name] = append(r.NICs, n), o.Attributes[railAttribute]
+		n.Request = result.Request
+		r.NICs = append(r.NICs, n)
 	}
 
 	request := func(n NIC) int {
@@ -99,12 +91,33 @@ func plan(node *Node, offers []publish.Offer, claim *resourceapi.ResourceClaim) 
 	slices.SortFunc(r.NICs, func(a, b NIC) int {
 		return cmp.Or(
 			cmp.Compare(request(a), request(b)),
-			compareRails(rails[a.Name], rails[b.Name]),
+			a.Terms.Rail.Compare(b.Terms.Rail),
 			cmp.Compare(pciAddress(a), pciAddress(b)),
 			compareNames(a.Name, b.Name),
 		)
 	})
 	return r, nil
+}
+
+// planNIC joins what a NIC's pool and its request's config say of it.
+func planNIC(node *Node, o publish.Offer, config settings, class string) (NIC, error) {
+	p := o.Pool
+	if p.Multus && !reflect.DeepEqual(config, settings{JobEnv: config.JobEnv}) {
+		return NIC{}, fmt.Errorf("pool %s leaves its NICs to Multus, so their config belongs in the network", p.Name)
+	}
+	n := NIC{
+		Name: o.Name, Device: o.Device, Config: config.Config, Network: config.network(class), Terms: jobenv.TermsOf(p, node.Prefix, o.Device),
+		AllowProtected: p.AllowProtected, DisableDeviceConfig: p.DisableDeviceConfig, Multus: p.Multus,
+	}
+	rail := o.Attributes[jobenv.RailAttribute] // a vendor may have given it
+	n.Terms.Rail = jobenv.Rail{Number: rail.IntValue, Text: rail.StringValue}
+	if config.JobEnv != nil {
+		n.Terms.Libraries = *config.JobEnv
+	}
+	if p.Children != nil {
+		n.Child = &p.Children.Child
+	}
+	return n, nil
 }
 
 // className returns the device class of a request, which is "request" or "request/subrequest".
@@ -138,22 +151,6 @@ func checkUnique(config netnsmove.Config, others []NIC) error {
 		}
 	}
 	return nil
-}
-
-// compareRails puts numbers first, then text, then NICs with no rail.
-func compareRails(a, b resourceapi.DeviceAttribute) int {
-	key := func(v resourceapi.DeviceAttribute) (int64, string) {
-		switch {
-		case v.IntValue != nil:
-			return *v.IntValue, ""
-		case v.StringValue != nil:
-			return math.MaxInt64 - 1, *v.StringValue
-		}
-		return math.MaxInt64, ""
-	}
-	numberA, textA := key(a)
-	numberB, textB := key(b)
-	return cmp.Or(cmp.Compare(numberA, numberB), compareNames(textA, textB))
 }
 
 // compareNames puts rail2 before rail10.

@@ -50,14 +50,7 @@ func (p Preparer) Prepare(ctx context.Context, claim *resourceapi.ResourceClaim)
 	if err != nil {
 		return nil, fmt.Errorf("claim %s/%s: %w", claim.Namespace, claim.Name, err)
 	}
-	devices := make([]kubeletplugin.Device, len(r.NICs))
-	for i, n := range r.NICs {
-		devices[i] = kubeletplugin.Device{
-			Requests: []string{n.Request}, PoolName: p.Node.Name, DeviceName: n.Name,
-			CDIDeviceIDs: []string{store.Gates.ID(r.cdiName(i))},
-		}
-	}
-	return devices, nil
+	return devicesOf(p.Node, r, p.Offers()), nil
 }
 
 // refresh prepares a claim that has a record. The caller holds the claim's lock, as for all that follows.

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/niclend/niclend/adapters/internal/ipam"
+	"github.com/niclend/niclend/adapters/internal/jobenv"
 	"github.com/niclend/niclend/adapters/internal/kube"
 	"github.com/niclend/niclend/adapters/internal/nriconn"
 	"github.com/niclend/niclend/netnsmove"
@@ -33,12 +34,14 @@ type Record struct {
 
 // NIC is one device of a claim.
 type NIC struct {
-	Name           string           `json:"name"`
-	Request        string           `json:"request"`
-	Device         nic.Device       `json:"device"`
-	Child          *netnsmove.Child `json:"child,omitempty"`
-	AllowProtected bool             `json:"allowProtected,omitempty"`
-	Config         netnsmove.Config `json:"config,omitzero"`
+	Name                string           `json:"name"`
+	Request             string           `json:"request"`
+	Device              nic.Device       `json:"device"`
+	Child               *netnsmove.Child `json:"child,omitempty"`
+	AllowProtected      bool             `json:"allowProtected,omitempty"`
+	Config              netnsmove.Config `json:"config,omitzero"`
+	Terms               jobenv.Terms     `json:"terms,omitzero"`
+	DisableDeviceConfig bool             `json:"disableDeviceConfig,omitempty"`
 	// Multus says that the CNI plugin lends the NIC, and the driver only looks for that loan.
 	Multus bool `json:"multus,omitempty"`
 	// Network is set if the NIC gets its addresses from IPAM.
@@ -110,7 +113,7 @@ func (r *Record) version() int {
 		c := n.Config
 		isNewRoute := func(r netnsmove.Route) bool { return r.Preferred || r.Scope != "" }
 		hasNewVF := c.VF != nil && c.VF.VLANProtocol != ""
-		if n.Multus || n.Network != nil || c.VRF != nil || c.RDMA != "" || hasNewVF || slices.ContainsFunc(c.Routes, isNewRoute) {
+		if n.Multus || n.Terms.VhostNet || n.Terms.Libraries || n.Network != nil || c.VRF != nil || c.RDMA != "" || hasNewVF || slices.ContainsFunc(c.Routes, isNewRoute) {
 			return 2
 		}
 	}

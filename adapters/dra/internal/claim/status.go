@@ -166,16 +166,21 @@ func deviceStatus(c condition, n NIC) *applyresource.AllocatedDeviceStatusApplyC
 	if c.Reason != reasonAttached {
 		return device.WithConditions(ready)
 	}
-	var ips []string
-	for _, address := range n.Interface.Addresses {
-		if !slices.Contains(ips, address.String()) {
-			ips = append(ips, address.String())
-		}
-	}
+	ips := n.ips()
 	if most := resourceapi.NetworkDeviceDataMaxIPs; len(ips) > most {
 		ready.WithMessage(fmt.Sprintf("Only %d of the %d addresses are listed.", most, len(ips)))
 		ips = ips[:most]
 	}
 	return device.WithConditions(ready.WithStatus(metav1.ConditionTrue)).WithNetworkData(
 		applyresource.NetworkDeviceData().WithInterfaceName(n.Interface.Name).WithHardwareAddress(n.Interface.MAC).WithIPs(ips...))
+}
+
+// ips returns the distinct addresses of a NIC in its pod.
+func (n NIC) ips() (ips []string) {
+	for _, address := range n.Interface.Addresses {
+		if !slices.Contains(ips, address.String()) {
+			ips = append(ips, address.String())
+		}
+	}
+	return ips
 }

@@ -3,6 +3,7 @@ package sandbox
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -120,7 +121,7 @@ func (h *Hooks) stopPodSandbox(ctx context.Context, p *api.PodSandbox) error {
 	return nil
 }
 
-func (h *Hooks) createContainer(ctx context.Context, p *api.PodSandbox, c *api.Container) error {
+func (h *Hooks) createContainer(ctx context.Context, p *api.PodSandbox, c *api.Container) (*api.ContainerAdjustment, error) {
 	var mounts []string
 	for _, mount := range c.GetMounts() {
 		mounts = append(mounts, mount.GetDestination())
@@ -129,7 +130,18 @@ func (h *Hooks) createContainer(ctx context.Context, p *api.PodSandbox, c *api.C
 	if box.Netns != "" {
 		h.running.replace(box)
 	}
-	return h.guard.CheckContainer(ctx, box.Pod, claim.SandboxOf(box), mounts)
+	env, err := h.guard.CheckContainer(ctx, box.Pod, claim.SandboxOf(box), mounts, c.GetEnv())
+	if len(env.Remove) == 0 {
+		return nil, err
+	}
+	adjustment := &api.ContainerAdjustment{}
+	for _, name := range env.Remove {
+		adjustment.RemoveEnv(name)
+	}
+	for _, name := range slices.Sorted(maps.Keys(env.Set)) {
+		adjustment.AddEnv(name, env.Set[name])
+	}
+	return adjustment, nil
 }
 
 // Sweep brings every claim in line with its pod's sandboxes. Without a connection

@@ -137,6 +137,16 @@ func (r *Runtime) CreateContainer(pod *api.PodSandbox, name string, mounts ...st
 	})
 }
 
+// AdjustEnv announces a container of pod that has the given variables, and returns those that the plugins leave it with.
+func (r *Runtime) AdjustEnv(pod *api.PodSandbox, env ...string) ([]string, error) {
+	container := &api.Container{Id: pod.Id + "-main", PodSandboxId: pod.Id, Name: "main", Env: env}
+	err := r.request(func(nri *adaptation.Adaptation) error {
+		_, err := nri.CreateContainer(context.Background(), &api.CreateContainerRequest{Pod: pod, Container: container})
+		return err
+	})
+	return container.Env, err
+}
+
 // StopPod stops a sandbox, which is listed without a namespace from then on.
 func (r *Runtime) StopPod(pod *api.PodSandbox) error {
 	return r.request(func(nri *adaptation.Adaptation) error {

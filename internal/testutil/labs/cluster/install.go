@@ -61,17 +61,12 @@ func download(ctx context.Context, images, tools string) error {
 	if err != nil {
 		return err
 	}
-	gvisor, err := labenv.CachedScript(ctx, "gvisor", "cluster/scripts/gvisor.sh", nil, "internal/labenv/apt.sh")
-	if err != nil {
-		return err
-	}
 	dnsmasq, err := labenv.Dnsmasq(ctx)
 	if err != nil {
 		return err
 	}
 	return errors.Join(
 		link(tools, promtool, "promtool"),
-		link(tools, gvisor, "runsc"),
 		link(tools, dnsmasq, "dnsmasq"),
 		link(tools, filepath.Join(conda, "env/bin"), "etcd", "kube*", "runc", "helm"),
 		link(tools, filepath.Join(image, "bin"), "busybox"),

@@ -34,12 +34,13 @@ func TestDRAWithAUserNamespace(t *testing.T) {
 	lab.Wait(t, "the NIC in the new sandbox", func() error { _, err := pod.TryExec("ip", "link", "show", "net1"); return err })
 }
 
+// The handler is a fake, which runs runc.
 func TestGVisorIsRefused(t *testing.T) {
 	draRails(t, 1500)
 	startDRA(t, draExamplePools)
 	nriInstall(t)
 	draTemplate(t, "rail", "", "rail0")
-	lab.ApplyYAML(t, "apiVersion: node.k8s.io/v1\nkind: RuntimeClass\nmetadata: {name: confined}\nhandler: confined\n")
+	lab.ApplyYAML(t, "apiVersion: node.k8s.io/v1\nkind: RuntimeClass\nmetadata: {name: confined}\nhandler: runsc\n")
 	lab.ApplyYAML(t, nriProfile("shut", `{podSelector: {matchLabels: {app: web}}, policy: {ingress: {}}}`))
 	plain, profiled, claiming := cluster.NewPod("plain"), cluster.NewPod("profiled"), draPod("claiming", "rail")
 	plain.Spec.RuntimeClassName, profiled.Spec.RuntimeClassName, claiming.Spec.RuntimeClassName = new("confined"), new("confined"), new("confined")

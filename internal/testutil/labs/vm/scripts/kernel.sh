@@ -26,7 +26,7 @@ rm -r "$dest/image"
 mapfile -t own < <(depends "linux-headers-$release" '^linux-(headers|kbuild)')
 mapfile -t compiler < <(depends "linux-headers-$release" '^(gcc|linux-compiler)')
 alone headers "linux-headers-$release" "${own[@]}"
-with_dependencies headers "${compiler[@]}" make dash coreutils sed grep mawk findutils diffutils libelf-dev
+with_dependencies headers "${compiler[@]}" binutils make dash coreutils sed grep mawk findutils diffutils libelf-dev
 cd "$dest/headers"
 mkdir -p dev module tmp
 for dir in bin lib lib64; do [ -e $dir ] || ln -s usr/$dir $dir; done
