@@ -45,7 +45,7 @@ mkdir -p "$moduledir" "$dest/stubrdma"
 cp vm/stubrdma/* "$dest/stubrdma/"
 printf '%s\n' 'obj-m := stubrdma.o' 'ccflags-y := -std=gnu11' >"$dest/stubrdma/Kbuild"
 # shellcheck disable=SC2016
-env -u MAKEFLAGS unshare --map-root-user --mount sh -ec 'mount --bind "$1" "$0/module"; mount --rbind /dev "$0/dev"
+env -u MAKEFLAGS unshare --map-root-user --mount sh -ec 'mount --bind "$1" "$0/module"; mkdir -p "$0/proc"; mount --rbind /dev "$0/dev"; mount --rbind /proc "$0/proc"
 	chroot "$0" make -s -C "/usr/src/linux-headers-$2" M=/module modules' "$linux/headers" "$dest/stubrdma" "$release"
 cp "$dest/stubrdma/stubrdma.ko" "$moduledir/"
 
