@@ -37,7 +37,9 @@ type Identity struct {
 // device behind it, and sharesFunction that the device has other ports.
 func Of(link rtnl.Link, hasHardware, sharesFunction bool) Identity {
 	id := Identity{Kind: link.Kind, Parent: link.Parent, HostIndex: link.Index}
-	id.Physical = hasHardware && (link.Kind == "" || link.BusDevice != "")
+	// Older kernels give no link a bus device, and IPoIB's have a kind like a virtual link's.
+	isIPoIBPort := link.Kind == "ipoib" && (link.Parent == 0 || link.Parent == link.Index)
+	id.Physical = hasHardware && (link.Kind == "" || link.BusDevice != "" || isIPoIBPort)
 	if id.Physical {
 		id.BusDevice, id.PortName = link.BusDevice, link.PortName
 	}

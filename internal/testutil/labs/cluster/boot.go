@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	_ "embed"
@@ -39,8 +40,14 @@ var (
 
 func (c *Cluster) boot() error {
 	began := time.Now()
-	if err := errors.Join(setUpNetwork(), writeCredentials(), writeContainerdConfig(NRI{}),
-		writeCNIConfig(defaultCNIConfig()), os.WriteFile(kubeletFile, kubeletConfig, 0o644)); err != nil {
+	nri, kubelet, controllerNames := NRI{}, kubeletConfig, "*,-node-lifecycle-controller"
+	if isEmulated() { // spare it all work that its tests do not need
+		nri.Timeout, kubelet = 30*time.Second, bytes.Replace(kubelet, []byte("UpdateFrequency: 1s"), []byte("UpdateFrequency: 10s"), 1)
+		controllerNames = "daemonset-controller,garbage-collector-controller,resourceclaim-controller," +
+			"serviceaccount-controller,root-ca-certificate-publisher-controller"
+	}
+	if err := errors.Join(setUpNetwork(), writeCredentials(), writeContainerdConfig(nri),
+		writeCNIConfig(defaultCNIConfig()), os.WriteFile(kubeletFile, kubelet, 0o644)); err != nil {
 		return err
 	}
 	if err := c.connect(); err != nil {
@@ -65,7 +72,7 @@ func (c *Cluster) boot() error {
 	common := []string{"--kubeconfig", Kubeconfig, "--leader-elect=false", "--secure-port=0"}
 	scheduler := c.component("kube-scheduler", nil, common...)
 	controllers := c.component("kube-controller-manager", nil, append(common,
-		"--controllers=*,-node-lifecycle-controller", "--kube-api-qps=500", "--kube-api-burst=500",
+		"--controllers="+controllerNames, "--kube-api-qps=500", "--kube-api-burst=500",
 		"--root-ca-file", certFile, "--flex-volume-plugin-dir", labDir+"/flex")...)
 
 	for _, step := range []func() error{

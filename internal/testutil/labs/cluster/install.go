@@ -53,7 +53,7 @@ func download(ctx context.Context, images, tools string) error {
 	if err != nil {
 		return err
 	}
-	image, err := labenv.CachedScript(ctx, "busybox", "cluster/scripts/image.sh", nil, "internal/labenv/apt.sh")
+	image, err := labenv.CachedScript(ctx, "busybox", "cluster/scripts/image.sh", []string{"busybox"}, "internal/labenv/apt.sh")
 	if err != nil {
 		return err
 	}

@@ -25,6 +25,19 @@ const stateEnv = "NICLEND_LAB_STATE"
 // the status for os.Exit. Call it from TestMain, with a run that does no more than keep its argument and
 // call m.Run: it is called many times, and with nil to list the tests.
 func Main(run func(*Cluster) int) int {
+	return serve(run, func() error {
+		return withFiles(func(ctx context.Context, files string) error {
+			nodes, err := shareOut(ctx, files)
+			if err != nil {
+				return err
+			}
+			return runNodes(ctx, files, nodes)
+		})
+	})
+}
+
+// serve calls run on a node, and launch anywhere else.
+func serve(run func(*Cluster) int, launch func() error) int {
 	var status int
 	var err error
 	flag.Parse()
@@ -46,33 +59,31 @@ func Main(run func(*Cluster) int) int {
 	return status
 }
 
-// launch is the part of a run that stays on the machine.
-func launch() (err error) {
+// withFiles installs what the nodes have in common, for as long as run takes.
+func withFiles(run func(ctx context.Context, dir string) error) (err error) {
 	if os.Geteuid() != 0 {
 		return errors.New("must run as root")
 	}
 	ctx, stop := labenv.SignalContext()
 	defer stop()
-	// What the nodes have in common.
 	shared, err := labenv.NewState(ctx, "cluster-files", nil)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, shared.Finish(nil)) }()
 
-	labs, labsErr := labenv.LabsDir()
-	self, selfErr := os.Executable()
-	if err := errors.Join(labsErr, selfErr, visibleOnNode(labs, self, shared.Dir)); err != nil {
-		return err
-	}
-	nodes, err := shareOut(ctx, self, shared.Dir)
-	if err != nil {
-		return err
-	}
 	if err := install(ctx, shared.Dir); err != nil {
 		return err
 	}
+	return run(ctx, shared.Dir)
+}
 
+func runNodes(ctx context.Context, files string, nodes int) error {
+	labs, labsErr := labenv.LabsDir()
+	self, selfErr := os.Executable()
+	if err := errors.Join(labsErr, selfErr, visibleOnNode(labs, self, files)); err != nil {
+		return err
+	}
 	command := append([]string{self}, os.Args[1:]...)
 	if !slices.ContainsFunc(command, func(arg string) bool { return strings.HasPrefix(arg, "-test.v") }) {
 		command = slices.Insert(command, 1, "-test.v") // or skips would not show
@@ -84,7 +95,7 @@ func launch() (err error) {
 	for i := range nodes {
 		group.Go(func() {
 			out := &wholeTests{out: verdict, turn: &turn, hold: nodes > 1}
-			errs[i] = errors.Join(runNode(ctx, filepath.Join(labs, "cluster/scripts/node.sh"), shared.Dir, command, out), out.flush())
+			errs[i] = errors.Join(runNode(ctx, filepath.Join(labs, "cluster/scripts/node.sh"), files, command, out), out.flush())
 		})
 	}
 	group.Wait()
@@ -112,6 +123,9 @@ func runNode(ctx context.Context, script, shared string, command []string, out i
 		Pdeathsig:  syscall.SIGKILL,
 		Setsid:     true,
 	}
+	if isEmulated() { // the guest's first namespace has its NICs
+		node.SysProcAttr.Cloneflags &^= syscall.CLONE_NEWNET
+	}
 	runtime.LockOSThread() // Pdeathsig follows the thread
 	defer runtime.UnlockOSThread()
 	if err := node.Run(); err != nil {
@@ -131,13 +145,16 @@ func visibleOnNode(paths ...string) error {
 	return nil
 }
 
-// nodeEnv leaves out the machine's proxies and cluster settings, and keeps what lets tests run go and make.
-func nodeEnv(state string) []string {
-	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
+// inheritedEnv leaves out the machine's proxies and cluster settings, and keeps what lets tests run go and make.
+func inheritedEnv() []string {
+	return slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		return !slices.ContainsFunc([]string{"HOME=", "TMPDIR=", "XDG_CACHE_HOME=", "GO", "CGO_", "NICLEND_"},
 			func(prefix string) bool { return strings.HasPrefix(entry, prefix) })
 	})
-	return append(env,
+}
+
+func nodeEnv(state string) []string {
+	return append(inheritedEnv(),
 		stateEnv+"="+state,
 		"NICLEND_LAB_NODE="+NodeName,
 		"PATH="+BinDir+":"+filepath.Join(state, "tools")+":"+os.Getenv("PATH"),

@@ -30,7 +30,7 @@ const (
 func testFlag(name string) string { return flag.Lookup("test." + name).Value.String() }
 
 // shareOut decides how many nodes a run has and, for more than one, fills the queue.
-func shareOut(ctx context.Context, self, shared string) (nodes int, _ error) {
+func shareOut(ctx context.Context, shared string) (nodes int, _ error) {
 	text := cmp.Or(os.Getenv("NICLEND_CLUSTERS"), "3")
 	most, err := strconv.Atoi(text)
 	if err != nil || most < 1 {
@@ -39,6 +39,10 @@ func shareOut(ctx context.Context, self, shared string) (nodes int, _ error) {
 	pattern := cmp.Or(testFlag("run"), ".")
 	if testFlag("bench") != "" || strings.Contains(pattern, "/") {
 		return 1, nil
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return 0, err
 	}
 	list, err := labenv.Output(ctx, "", self, "-test.list", pattern)
 	if err != nil {

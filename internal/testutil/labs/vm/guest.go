@@ -194,7 +194,7 @@ func (g *Guest) ExclusiveRDMA(t testing.TB) {
 
 // nameNICs names the links, unless a test started this copy of the binary.
 func nameNICs() error {
-	if err := os.Mkdir("/run/lab", 0o755); errors.Is(err, os.ErrExist) {
+	if err := os.Mkdir("/run/nics-named", 0o755); errors.Is(err, os.ErrExist) {
 		return nil
 	}
 	for _, n := range NICs() {

@@ -34,8 +34,8 @@ func Main(run func(*Guest) int) int {
 	if os.Getenv(guestEnv) == "" {
 		return report(withMachine(runOwnTests))
 	}
-	guest := &Guest{}
-	if err := nameNICs(); err != nil {
+	guest, err := Inside()
+	if err != nil {
 		return report(err)
 	}
 	return run(guest)

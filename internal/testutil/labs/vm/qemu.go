@@ -26,6 +26,7 @@ type machine struct {
 	linux  string
 	initrd string
 	boots  int
+	isNode bool // see RunAsNode
 }
 
 func (m *machine) binDir() string { return filepath.Join(m.state.Dir, "bin") }
@@ -133,20 +134,25 @@ func (m *machine) bootOnce(ctx context.Context, job string, out io.Writer) error
 
 func (m *machine) qemuArgs(share, console string) []string {
 	escape := strings.NewReplacer(",", ",,").Replace
-	args := strings.Fields(`-nodefaults -no-user-config -display none -no-reboot -accel tcg -cpu qemu64
+	cpu, gigabytes := "qemu64", 1 // for each NUMA node
+	shares := [][3]string{{"lab", share, "off"}, {"bin", m.binDir(), "on"}, {"repo", m.repo, "on"}}
+	if m.isNode {
+		cpu, gigabytes, shares = "max", 3, append(shares, [3]string{"machine", "/", "on"})
+	}
+	args := strings.Fields(fmt.Sprintf(`-nodefaults -no-user-config -display none -no-reboot -accel tcg -cpu %s
 		-machine q35,kernel-irqchip=split,sata=off,smbus=off,i8042=off -device intel-iommu,intremap=on
-		-smp 2,sockets=2 -m 2G
-		-object memory-backend-ram,id=memory0,size=1G -numa node,nodeid=0,cpus=0,memdev=memory0
-		-object memory-backend-ram,id=memory1,size=1G -numa node,nodeid=1,cpus=1,memdev=memory1
+		-smp 2,sockets=2 -m %dG
+		-object memory-backend-ram,id=memory0,size=%[3]dG -numa node,nodeid=0,cpus=0,memdev=memory0
+		-object memory-backend-ram,id=memory1,size=%[3]dG -numa node,nodeid=1,cpus=1,memdev=memory1
 		-device pxb-pcie,id=numa0,bus=pcie.0,bus_nr=0x40,numa_node=0
 		-device pxb-pcie,id=numa1,bus=pcie.0,bus_nr=0x80,numa_node=1
 		-device virtio-serial-pci,bus=pcie.0
 		-chardev file,id=output,path=/dev/stdout -device virtserialport,chardev=output,name=output
 		-chardev socket,id=monitor,path=qmp,server=on,wait=off -mon monitor,mode=control
-		-chardev socket,id=qmp,path=qmp -device virtserialport,chardev=qmp,name=qmp`)
+		-chardev socket,id=qmp,path=qmp -device virtserialport,chardev=qmp,name=qmp`, cpu, 2*gigabytes, gigabytes))
 	args = append(args, "-kernel", filepath.Join(m.linux, "vmlinuz"), "-initrd", m.initrd, "-serial", "file:"+console,
 		"-append", "console=ttyS0 loglevel=5 panic=-1 oops=panic intel_iommu=on iommu=pt mitigations=off cryptomgr.notests no_timer_check")
-	for _, fs := range [][3]string{{"lab", share, "off"}, {"bin", m.binDir(), "on"}, {"repo", m.repo, "on"}} {
+	for _, fs := range shares {
 		args = append(args,
 			"-fsdev", fmt.Sprintf("local,id=%s,path=%s,readonly=%s,security_model=none,multidevs=remap", fs[0], escape(fs[1]), fs[2]),
 			"-device", fmt.Sprintf("virtio-9p-pci,bus=pcie.0,fsdev=%s,mount_tag=%[1]s", fs[0]))

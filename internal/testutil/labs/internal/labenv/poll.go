@@ -2,11 +2,20 @@ package labenv
 
 import (
 	"fmt"
+	"os"
 	"time"
 )
 
+// EmulatedEnv is set for a cluster that runs in a guest, where all is many times slower.
+const EmulatedEnv = "NICLEND_LAB_EMULATED"
+
 // Patience bounds every wait in the labs. It is long because they run on busy machines.
-const Patience = 2 * time.Minute
+var Patience, pause = func() (time.Duration, time.Duration) {
+	if os.Getenv(EmulatedEnv) != "" {
+		return 6 * time.Minute, time.Second
+	}
+	return 2 * time.Minute, 100 * time.Millisecond
+}()
 
 // Poll calls check until it returns nil. After [Patience] it gives up with check's last error.
 func Poll(what string, check func() error) error {
@@ -19,6 +28,6 @@ func Poll(what string, check func() error) error {
 		if time.Now().After(deadline) {
 			return fmt.Errorf("waited %v for %s: %w", Patience, what, err)
 		}
-		time.Sleep(100 * time.Millisecond)
+		time.Sleep(pause)
 	}
 }
