@@ -59,6 +59,9 @@ func (movedLink) plan(l *lending) error {
 		}
 	}
 	r.OthersChildren = append([]linkid.Child{}, l.children[link.Index]...)
+	if r.rdmaMakesLink() && len(r.OthersChildren) > 0 {
+		return fmt.Errorf("%w: the move of its RDMA device would destroy its partitions in other namespaces", ErrUnavailable)
+	}
 
 	for _, item := range state.Uncaptured {
 		r.Warnings = append(r.Warnings, "will not be restored: "+item)

@@ -36,13 +36,16 @@ func (l *Lender) RDMAOf(_ context.Context, owner Owner) (*RDMA, error) {
 		return nil, cmp.Or(err, fmt.Errorf("%w: the namespace %s is gone", ErrDrift, r.Netns))
 	}
 	defer pod.close()
+	var device *rdma.Device
 	if r.HostRDMA != nil {
-		device, err := rdma.ByIndex(pod.handle, r.HostRDMA.Index)
-		if device == nil {
-			return nil, err
-		}
-		r.RDMA = &RDMA{Name: device.Name, Exclusive: true}
+		device, err = rdma.ByIndex(pod.handle, r.HostRDMA.Index)
+	} else if r.RDMA != nil {
+		device, err = rdma.ByName(pod.handle, r.RDMA.Name)
 	}
+	if device == nil {
+		return nil, err
+	}
+	r.RDMA = &RDMA{Name: device.Name, Exclusive: r.HostRDMA != nil}
 	_, err = describeRDMA(pod, r)
 	return r.RDMA, err
 }

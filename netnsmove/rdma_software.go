@@ -30,20 +30,23 @@ func softRDMAOf(ns *netns, index int) (own []softRDMA, _ error) {
 }
 
 // awaitSoftRDMA makes the devices in the pod, each once the kernel has freed its name.
-// The loan goes on without one that cannot work there, and warns of it.
+// The loan goes on without one that this kernel cannot run there, and warns of it.
 func (l *lending) awaitSoftRDMA() (done bool, _ error) {
 	const patience = 5 * time.Second
 	pod, r := l.claim.pod, l.record
 	for _, s := range r.SoftRDMA[l.softRDMATried:] {
-		obstacle := rdma.AddSoftware(pod.handle, s.Name, s.Type, r.Interface.Name)
-		if errors.Is(obstacle, rdma.ErrBusy) && time.Since(l.applied) < patience {
+		var obstacle error
+		err := rdma.AddSoftware(pod.handle, s.Name, s.Type, r.Interface.Name)
+		switch {
+		case errors.Is(err, rdma.ErrBusy) && time.Since(l.applied) < patience:
 			return false, nil
+		case errors.Is(err, errors.ErrUnsupported):
+			obstacle, err = err, nil
+		case err == nil:
+			obstacle, err = keepIfUsable(l.tx.host, pod, s)
 		}
-		if obstacle == nil {
-			var err error
-			if obstacle, err = keepIfUsable(l.tx.host, pod, s); err != nil {
-				return false, err
-			}
+		if err != nil {
+			return false, fmt.Errorf("make the %s device %s in the pod: %w", s.Type, s.Name, err)
 		}
 		l.softRDMATried++
 		if obstacle == nil {
@@ -82,7 +85,10 @@ func restoreSoftRDMA(b *returning, link rtnl.Link) error {
 		return nil
 	}
 	// For a moment after the move, the kernel lists a device that it is about to delete.
-	isSettled := b.final || time.Since(b.began) > 500*time.Millisecond
+	if b.homeSince.IsZero() {
+		b.homeSince = time.Now()
+	}
+	isSettled := time.Since(b.homeSince) > 500*time.Millisecond
 	present, err := softRDMAOf(b.tx.host, link.Index)
 	if err != nil {
 		return err

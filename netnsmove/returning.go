@@ -17,10 +17,11 @@ type returning struct {
 	tx     *transaction
 	record *record
 
-	began   time.Time
-	resume  *resumePoint
-	isRetry bool         // an earlier return has stopped unfinished
-	turn    *managerTurn // set once a network manager has been given its turn
+	began     time.Time
+	homeSince time.Time // when a link with software RDMA devices was first seen on the host
+	resume    *resumePoint
+	isRetry   bool         // an earlier return has stopped unfinished
+	turn      *managerTurn // set once a network manager has been given its turn
 	// report adds up all attempts, but only the last one counts for what is left.
 	report   ipstate.Report
 	thorough bool // this attempt searches every namespace

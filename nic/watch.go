@@ -242,7 +242,7 @@ func cloneDevices(devices []Device) []Device {
 			d.VF = new(*d.VF)
 		}
 		if d.RDMA != nil {
-		d.RDMA = &RDMA{Name: d.RDMA.Name, Software: d.RDMA.Software, CharDevices: slices.Clone(d.RDMA.CharDevices)}
+			d.RDMA = &RDMA{Name: d.RDMA.Name, Software: d.RDMA.Software, CharDevices: slices.Clone(d.RDMA.CharDevices)}
 		}
 		if d.Userspace != nil {
 			d.Userspace = &Userspace{slices.Clone(d.Userspace.CharDevices)}

@@ -43,7 +43,12 @@ func (c *call) addVFSettings(ctx context.Context, request *netnsmove.Request) er
 	if request.Child != nil || !hasKeys && podMAC == "" {
 		return nil
 	}
-	found, err := c.lender.Find(ctx, request.Device)
+	var found netnsmove.NIC
+	var err error
+	// Only a repeated ADD needs the slower search, which knows a NIC that is away.
+	if found.Device, err = nic.Find(ctx, request.Device, c.host); errors.Is(err, nic.ErrNotFound) {
+		found, err = c.lender.Find(ctx, request.Device)
+	}
 	if err != nil || found.Device.Kind != nic.KindVF {
 		return err
 	}

@@ -63,7 +63,9 @@ func (r *resource) PreStartContainer(ctx context.Context, request *api.PreStartC
 	}
 	nics := make([]jobenv.NIC, len(devices))
 	for i, o := range devices {
-		if nics[i] = r.describe(o); o.isGated {
+		// A pod keeps its CDI device if its pool loses isRdma.
+		devices[i].isGated = o.isGated || r.plugin.gates.IsOpen(gateName(o.Device)) && o.IsTaken()
+		if nics[i] = r.describe(o); devices[i].isGated {
 			if nics[i].RDMA, err = r.rdmaAfterMove(ctx, o); err != nil {
 				return nil, fmt.Errorf("the RDMA device of %s: %w", o.Device.ID, err)
 			}

@@ -31,8 +31,8 @@ type offer struct {
 
 // holders knows which of the taken NICs kubelet has allocated. One goroutine uses it.
 type holders struct {
-	socket string
-	log    *slog.Logger
+	socket, prefix string
+	log            *slog.Logger
 
 	// kubelets has the NICs that stay kubelet's until they are back, or have another owner,
 	// even if their pod is deleted first.
@@ -65,8 +65,10 @@ func (h *holders) judge(ctx context.Context, entries []inventory.Entry) (offers 
 			kubelets[key] = true
 		default:
 			ids, err := allocated()
-			kubelets[key], isSettled = ids[e.Device.ID], isSettled && ids[e.Device.ID]
-			if err == nil && !ids[e.Device.ID] { // in doubt it may be a running pod's
+			// Kubelet counts each resource apart, and a NIC may have changed pools since it was allocated.
+			isKubelets := ids[e.Pool.Resource(h.prefix)+" "+e.Device.ID]
+			kubelets[key], isSettled = isKubelets, isSettled && isKubelets
+			if err == nil && !isKubelets { // in doubt it may be a running pod's
 				o.problem = "it is away, and kubelet has not allocated it"
 			}
 		}
@@ -77,7 +79,7 @@ func (h *holders) judge(ctx context.Context, entries []inventory.Entry) (offers 
 	return offers, isSettled
 }
 
-// allocated asks kubelet for the IDs of the devices that its pods have.
+// allocated asks kubelet for the devices that its pods have, each as its resource, a space and its ID.
 func (h *holders) allocated(ctx context.Context) (ids map[string]bool, err error) {
 	defer func() {
 		if err != nil && err.Error() != h.failure && ctx.Err() == nil {
@@ -98,7 +100,7 @@ func (h *holders) allocated(ctx context.Context) (ids map[string]bool, err error
 		for _, container := range pod.GetContainers() {
 			for _, devices := range container.GetDevices() {
 				for _, id := range devices.GetDeviceIds() {
-					ids[id] = true
+					ids[devices.GetResourceName()+" "+id] = true
 				}
 			}
 		}

@@ -165,7 +165,7 @@ func (k *fakeKubelet) Register(ctx context.Context, r *api.RegisterRequest) (*ap
 func (k *fakeKubelet) List(context.Context, *podresources.ListPodResourcesRequest) (*podresources.ListPodResourcesResponse, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	containers := []*podresources.ContainerResources{{Devices: []*podresources.ContainerDevices{{DeviceIds: k.allocated}}}}
+	containers := []*podresources.ContainerResources{{Devices: []*podresources.ContainerDevices{{ResourceName: "amd.com/nic", DeviceIds: k.allocated}, {ResourceName: "amd.com/other", DeviceIds: []string{"0000:41:00.0"}}}}}
 	return &podresources.ListPodResourcesResponse{PodResources: []*podresources.PodResources{{Containers: containers}}}, nil
 }
 

@@ -148,6 +148,9 @@ func New(opts Options) (*Plugin, error) {
 }
 
 func (p *Plugin) checkConfig(config *pool.Config) error {
+	if with := slices.DeleteFunc(slices.Clone(config.Pools), func(p *pool.Pool) bool { return !p.JobEnv }); len(with) > 1 {
+		config.Warnings = append(config.Warnings, "several pools have jobEnv; a container that asks for two of them gets the variables of only one")
+	}
 	names := p.names(config)
 	for i, name := range names {
 		switch {
@@ -188,7 +191,7 @@ func (p *Plugin) Run(ctx context.Context) error {
 		netnsmove.Reconciler{Lender: p.lender, Interval: p.opts.ReconcileInterval, Wake: stray, AfterRound: p.metrics.Reconciled}.Run(ctx)
 		return nil
 	})
-	holders := holders{socket: p.opts.PodResourcesSocket, log: p.log}
+	holders := holders{socket: p.opts.PodResourcesSocket, prefix: p.opts.ResourcePrefix, log: p.log}
 	for ctx.Err() == nil {
 		now, changed := latest.Get()
 		var again <-chan time.Time

@@ -29,7 +29,7 @@ func (p *Plugin) Select(ctx context.Context) ([]Selected, error) {
 	if err != nil {
 		return nil, err
 	}
-	holders := holders{socket: p.opts.PodResourcesSocket, log: slog.New(slog.DiscardHandler)}
+	holders := holders{socket: p.opts.PodResourcesSocket, prefix: p.opts.ResourcePrefix, log: slog.New(slog.DiscardHandler)}
 	offers, _ := holders.judge(ctx, entries)
 	var all []Selected
 	for _, o := range p.markGated(offers) {

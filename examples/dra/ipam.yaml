@@ -1,4 +1,4 @@
-# Any number of pods share one NIC, each through a macvlan with an address from host-local.
+# Pods share one NIC, each through a macvlan with an address from host-local.
 # With several nodes, use a plugin that knows them all, such as whereabouts or dhcp.
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass

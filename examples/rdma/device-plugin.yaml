@@ -18,7 +18,7 @@ metadata:
 spec:
   containers:
     - name: main
-      image: rdma-tools # any image with ibverbs-utils, ibverbs-providers and ucx-utils
+      image: rdma-tools # any image with rdma-core and UCX
       imagePullPolicy: IfNotPresent
       command: [sh, -c, "trap exit TERM; sleep 86400 & wait"]
       securityContext:
@@ -35,7 +35,7 @@ metadata:
 spec:
   containers:
     - name: main
-      image: rdma-tools # any image with ibverbs-utils, ibverbs-providers and ucx-utils
+      image: rdma-tools # any image with rdma-core and UCX
       imagePullPolicy: IfNotPresent
       command: [sh, -c, "trap exit TERM; sleep 86400 & wait"]
       securityContext:

@@ -28,7 +28,7 @@ spec:
     - {name: rails, resourceClaimTemplateName: rdma-rails}
   containers:
     - name: main
-      image: rdma-tools # any image with ibverbs-utils, ibverbs-providers and ucx-utils
+      image: rdma-tools # any image with rdma-core and UCX
       imagePullPolicy: IfNotPresent
       command: [sh, -c, "trap exit TERM; sleep 86400 & wait"]
       securityContext:
@@ -45,7 +45,7 @@ spec:
     - {name: rails, resourceClaimTemplateName: rdma-rails}
   containers:
     - name: main
-      image: rdma-tools # any image with ibverbs-utils, ibverbs-providers and ucx-utils
+      image: rdma-tools # any image with rdma-core and UCX
       imagePullPolicy: IfNotPresent
       command: [sh, -c, "trap exit TERM; sleep 86400 & wait"]
       securityContext:

@@ -59,9 +59,11 @@ type Children struct {
 	Count int
 }
 
-// Physical returns the config of one pool, with an empty name, of all hardware NICs.
+// Physical returns the config of one pool, with an empty name, of all hardware NICs. It leaves out
+// one that has only an RDMA device, since nothing shows whether the node's own storage uses that.
 func Physical() *Config {
-	return &Config{Pools: []*Pool{{selectors: []selector{{}}}}}
+	isNIC := func(d nic.Device) bool { return !d.Linkless() || d.Userspace != nil }
+	return &Config{Pools: []*Pool{{selectors: []selector{{keys: [][]test{{isNIC}}}}}}}
 }
 
 // Parse reads a config in JSON or YAML. An error names the line and the key.

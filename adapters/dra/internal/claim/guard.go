@@ -98,7 +98,7 @@ func (g Guard) claimsOf(pod kube.Pod, loans []netnsmove.Loan, mounts []string) (
 	for _, uid := range uids {
 		if !slices.ContainsFunc(claims, func(r *Record) bool { return r.UID == uid }) {
 			g.Node.Wake()
-			return nil, fmt.Errorf("the record of a claim is lost or damaged; if this lasts, remove %s on the node, and the driver makes it anew",
+			return nil, fmt.Errorf("the record of a claim is lost or damaged; if this lasts, remove %s on the node for the driver to make it anew, or delete the pod",
 				g.Node.Store.claims().Path(uid))
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/niclend/niclend/adapters/dra/internal/publish"
 	"github.com/niclend/niclend/ipstate"
 	"github.com/niclend/niclend/netnsmove"
+	"github.com/niclend/niclend/nic"
 )
 
 // Hook is a driver's own work on one NIC of a claim, while that is on the host.
@@ -112,6 +113,9 @@ func (p Preparer) begin(ctx context.Context, claim *resourceapi.ResourceClaim, f
 func (p Preparer) reserve(ctx context.Context, r *Record) (isInPod bool, _ error) {
 	for i, n := range r.NICs {
 		if n.Multus {
+			if err := p.checkFree(ctx, r, n); err != nil {
+				return isInPod, err
+			}
 			continue
 		}
 		loan, err := p.Node.Lender().Reserve(ctx, r.reservation(p.Node.Driver, n))
@@ -132,6 +136,17 @@ func (p Preparer) reserve(ctx context.Context, r *Record) (isInPod bool, _ error
 		}
 	}
 	return false, nil
+}
+
+// checkFree stands in for the reservation of a NIC that is left to Multus. The hook must not run on another pod's NIC.
+func (p Preparer) checkFree(ctx context.Context, r *Record, n NIC) error {
+	now, err := p.Node.Lender().Find(ctx, nic.Selector{ID: n.Device.ID})
+	for _, loan := range now.Loans {
+		if loan.Labels.PodUID != r.Pod.UID {
+			return fmt.Errorf("%s: %w: it is lent to %s", n.Name, netnsmove.ErrBusy, loan.Owner)
+		}
+	}
+	return err
 }
 
 // Unprepare ends all that a claim holds. A damaged record does not stop it.

@@ -113,7 +113,9 @@ func (r *Record) version() int {
 		c := n.Config
 		isNewRoute := func(r netnsmove.Route) bool { return r.Preferred || r.Scope != "" }
 		hasNewVF := c.VF != nil && c.VF.VLANProtocol != ""
-		if n.Multus || n.Terms.VhostNet || n.Terms.Libraries || n.Network != nil || c.VRF != nil || c.RDMA != "" || hasNewVF || slices.ContainsFunc(c.Routes, isNewRoute) {
+		isNewRDMA := n.Device.RDMA != nil && (n.Device.RDMA.Software != "" || n.Device.LinkType != "ether")
+		isNewKey := n.Multus || n.Terms.VhostNet || n.Terms.Libraries
+		if isNewKey || isNewRDMA || n.Network != nil || c.VRF != nil || c.RDMA != "" || hasNewVF || slices.ContainsFunc(c.Routes, isNewRoute) {
 			return 2
 		}
 	}

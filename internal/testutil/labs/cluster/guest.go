@@ -26,7 +26,7 @@ func MainInGuest(run func(*Cluster) int) int {
 
 func launchGuest(ctx context.Context, files string) error {
 	image, err := labenv.CachedScript(ctx, "rdma-image", "cluster/scripts/image.sh",
-		[]string{"rdma-tools", "ibverbs-utils", "ibverbs-providers", "ucx-utils"}, "internal/labenv/apt.sh")
+		[]string{"rdma-tools", "ucx=1.22", "rdma-core=65"}, "internal/labenv/apt.sh")
 	if err != nil {
 		return err
 	}

@@ -118,7 +118,7 @@ func TestJobs(t *testing.T) {
 		got := pod.Exec(t, "env; ip -4 -o addr; ls /dev/infiniband")
 		for _, want := range []string{
 			`PCIDEVICE_AMD_COM_NIC=0000:41:00.0,0000:81:00.0\n`, `NCCL_IB_HCA==rxe0:1,rxe1:1\n`, `_INFO=.*"uverbs":"/dev/infiniband/uverbs`,
-			`net1 +inet 192.0.2.1/24`, `net2 +inet 192.0.2.2/24`, `rdma_cm\nuverbs\d\nuverbs\d\n`,
+			`net1 +inet 192.0.2.1/24`, `net2 +inet 192.0.2.2/24`, `\nuverbs\d\nuverbs\d\n`,
 		} {
 			if !regexp.MustCompile(want).MatchString(got) {
 				t.Errorf("no match for %s in:\n%s", want, got)

@@ -18,7 +18,8 @@ mkdir /changes/upper /changes/work
 mount -t overlay -o lowerdir=/machine,upperdir=/changes/upper,workdir=/changes/work overlay /node
 cd /node
 mount -t proc proc proc
-mount -t sysfs sysfs sys
+mount -t tmpfs tmpfs sys
+mkdir -p sys/fs/cgroup
 mount -t cgroup2 cgroup2 sys/fs/cgroup
 echo +cpu +cpuset +memory +pids +io +hugetlb >sys/fs/cgroup/cgroup.subtree_control
 mount -t devtmpfs devtmpfs dev

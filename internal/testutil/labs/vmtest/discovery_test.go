@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/niclend/niclend/internal/testutil/labs/vm"
+	"github.com/niclend/niclend/netnsmove"
 	"github.com/niclend/niclend/nic"
 )
 
@@ -91,4 +92,27 @@ func TestWatch(t *testing.T) {
 	await("the removal", func(d nic.Device) bool { return d.ID == "" })
 	guest.Replug(t, n)
 	await("the new card", func(d nic.Device) bool { return d.Index != 0 })
+}
+
+// These are the steps of the manual's page on maintenance.
+func TestReplacingACard(t *testing.T) {
+	r := newRig(t, vm.E1000e)
+	t.Cleanup(func() { guest.Run(t, "rm -r "+netnsmove.DefaultCordonDir) })
+	expect := func(command, want string) {
+		t.Helper()
+		if out := guest.Run(t, "niclend "+command+" 2>&1 || true"); !strings.Contains(out, want) {
+			t.Errorf("niclend %s lacks %q:\n%s", command, want, out)
+		}
+	}
+	r.lend(r.request())
+	expect("cordon nic0 --reason 'bad optics'", "Cordoned "+r.nic.PCI)
+	expect("status", "is cordoned since")
+	r.giveBack()
+	guest.Unplug(t, r.nic)
+	expect("list", r.nic.PCI)
+	guest.Run(t, "ip link set "+guest.Replug(t, r.nic)+" name nic0")
+	expect("lend nic0 --netns "+r.pod.Path, "bad optics")
+	expect("uncordon nic0", "Uncordoned")
+	expect("lend nic0 --netns "+r.pod.Path, "Lent ")
+	expect("return nic0", "Returned")
 }

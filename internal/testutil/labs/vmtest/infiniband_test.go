@@ -1,6 +1,7 @@
 package vmtest
 
 import (
+	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -69,6 +70,11 @@ func TestAloneInfiniBand(t *testing.T) {
 		}
 		r.pod = netlab.NewNS(t)
 	}
+	guest.Run(t, "ip link add link rail0 name part type ipoib pkey 0x8001; ip link set part netns "+r.pod.Path)
+	if _, err := r.Lend(t.Context(), request()); !errors.Is(err, netnsmove.ErrUnavailable) || !r.pod.HasLink(t, "part") {
+		t.Errorf("with a partition in a pod: %v", err)
+	}
+	r.in(r.pod, "ip link del part")
 	restored()
 	loan := r.lend(request())
 	if expectInPod(loan); state(r.pod, "net1") != before || !strings.Contains(r.in(r.pod, "ip link show net1"), loan.Interface.MAC) {

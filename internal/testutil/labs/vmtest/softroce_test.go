@@ -131,9 +131,11 @@ func TestSoftRoCEComesBack(t *testing.T) {
 	user := exec.Command("ibv_rc_pingpong", "-d", "rxe0", "-g", "0")
 	must(t, user.Start())
 	guest.Wait(t, "its queue pair", func() error { return exec.Command("sh", "-c", "rdma resource show qp | grep -q pingpong").Run() })
-	loan := r.lend(r.request())
-	if loan.RDMA == nil && len(loan.Warnings) == 0 {
-		t.Errorf("the pod has neither a device nor a warning: %s", show(loan))
+	_, err := r.Lend(t.Context(), r.request())
+	if err == nil { // this kernel takes the device from its users
+		t.Log("the kernel has freed the name")
+	} else if !strings.Contains(err.Error(), "keeps the old one open") || r.pod.HasLink(t, "net1") {
+		t.Errorf("the loan has failed with %v", err)
 	}
 	must(t, user.Process.Kill())
 	_ = user.Wait()
