@@ -68,7 +68,7 @@ func New(opts Options) (*Driver, error) {
 	d := &Driver{opts: opts, stateDir: stateDir, wake: make(chan struct{}, 1), swept: make(chan struct{}, 1)}
 	d.lender.Store(lender)
 	d.node = &claim.Node{
-		Driver: opts.DriverName, Name: opts.NodeName, Prefix: opts.ResourcePrefix, Client: opts.Client, Metadata: &claim.Metadata{},
+		Driver: opts.DriverName, Name: opts.NodeName, Prefix: opts.ResourcePrefix, Client: opts.Client, Metadata: &claim.Metadata{DataDir: d.dataDir()},
 		Store: claim.Store{
 			Dir:   filepath.Join(stateDir, "dra", opts.DriverName),
 			Gates: cdi.Dir{Path: cmp.Or(opts.CDIDir, cdi.DefaultDir), Vendor: opts.DriverName},

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"testing"
 
@@ -234,7 +235,8 @@ func (n *node) expectClean() {
 		loans, err := n.lender.Loans(n.t.Context())
 		files, _ := filepath.Glob(n.opts.Core.StateDir + "/dra/*/*/*")
 		leases, _ := filepath.Glob(n.opts.KubeletDir + "/plugins/*/leases/*.json")
-		files = append(files, leases...)
+		metadata, _ := filepath.Glob(n.opts.KubeletDir + "/plugins/*/dra-device-metadata/*")
+		files = slices.Concat(files, leases, metadata)
 		gates, _ := filepath.Glob(n.opts.CDIDir + "/*")
 		if err != nil || len(loans)+len(files)+len(gates) > 0 {
 			return errors.Join(err, fmt.Errorf("left: %+v %v %v", loans, files, gates))

@@ -208,7 +208,7 @@ func badConfigs() map[string]string {
 		onePool("selectors: {isRdma: 2}"):                         "true or false",
 		onePool("selectors: {ddpProfiles: [GTP]}"):                "selectors.ddpProfiles: this selector is not supported",
 		onePool("selectors: {vdpaType: vhost}"):                   "selectors.vdpaType: this selector is not supported",
-		onePool("selectors: {needVhostNet: true}"):                "selectors.needVhostNet: passing /dev/vhost-net",
+		onePool("selectors: {needVhostNet: true}"):                "selectors: it names nothing",
 		named("deviceType: accelerator"):                          "netDevice or auxNetDevice",
 		named("resourcePrefix: kubernetes.io"):                    "outside kubernetes.io",
 		named("attributes: {rail-id: 1}"):                         `got "rail-id"`,

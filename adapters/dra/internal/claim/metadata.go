@@ -23,6 +23,9 @@ import (
 // Metadata keeps up Kubernetes' device metadata, which is a file for each request in
 // its containers. It is safe for concurrent use, and does nothing until Use is called.
 type Metadata struct {
+	// DataDir is the driver's directory below kubelet's.
+	DataDir string
+
 	writer atomic.Pointer[metadataWriter]
 }
 
@@ -63,6 +66,19 @@ func (m *Metadata) update(ctx context.Context, node *Node, r *Record) (err error
 	}
 	for request, devices := range byRequest {
 		err = errors.Join(err, w.UpdateRequestMetadata(ctx, r.Namespace, r.Name, types.UID(r.UID), request, devices))
+	}
+	return err
+}
+
+// remove deletes a claim's files. Kubeletplugin does that only at an Unprepare, which may never come.
+func (m *Metadata) remove(node *Node, r *Record) error {
+	specs, _ := filepath.Glob(filepath.Join(node.Store.Gates.Path, node.Driver+"_metadata_"+r.UID+"_*.json")) // the pattern is sound
+	namesakes, err := node.Store.Where(func(o *Record) bool { return o.UID != r.UID && o.String() == r.String() })
+	if err == nil && len(namesakes) == 0 {
+		err = os.RemoveAll(filepath.Join(m.DataDir, "dra-device-metadata", r.Namespace+"_"+r.Name))
+	}
+	for _, spec := range specs {
+		err = errors.Join(err, statedir.RemoveOwnFile(spec))
 	}
 	return err
 }

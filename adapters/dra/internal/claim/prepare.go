@@ -176,6 +176,11 @@ func (p Preparer) release(ctx context.Context, uid string, r *Record) (err error
 	if err != nil {
 		return err
 	}
+	if r != nil {
+		if err := p.Node.Metadata.remove(p.Node, r); err != nil {
+			p.Node.Log.Warn("cannot remove a claim's device metadata", "claim", r.String(), "error", err)
+		}
+	}
 	return p.Node.Store.remove(uid)
 }
 

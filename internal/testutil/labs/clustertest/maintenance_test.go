@@ -22,14 +22,15 @@ func railsPool(names string) string {
 	return `{"resourceList":[{"resourceName":"nic","resourcePrefix":"amd.com","selectors":{"names":["` + names + `"]}}]}`
 }
 
-// forBothAdapters runs a test with three rails on offer.
-func forBothAdapters(t *testing.T, test func(*testing.T, offering, []dpRail)) {
+// forBothAdapters runs a test with three rails on offer, and more flags for helm.
+func forBothAdapters(t *testing.T, test func(*testing.T, offering, []dpRail), flags ...string) {
 	for _, o := range []offering{{adapter: "dra", component: "dra"}, {adapter: "devicePlugin", component: "device-plugin"}} {
 		t.Run(o.adapter, func(t *testing.T) {
 			rails := dpAddRails(t, 3)
 			t.Cleanup(dpRemember(t))
 			t.Cleanup(func() { draDeleteSlices(t); draCheck(t, os.RemoveAll("/var/lib/niclend")) })
-			o.release = installOnly(t, o.adapter, []string{"--health-grace=1s", "--health-interval=250ms"}, "--set-json="+o.adapter+".config="+railsPool("rail*"))
+			o.release = installOnly(t, o.adapter, []string{"--health-grace=1s", "--health-interval=250ms"},
+				append([]string{"--set-json=" + o.adapter + ".config=" + railsPool("rail*")}, flags...)...)
 			o.daemon = o.release.Daemon(o.component)
 			o.daemon.Start(t)
 			lab.Apply(t, dpExamples+"network-routes.yaml")
