@@ -158,7 +158,7 @@ func (t *tracker) judge(n *tracked, old tracked, now time.Time) (due time.Durati
 func (t *tracker) logChange(old, now Entry) {
 	log := t.log.With("nic", now.Device.ID, "name", now.Device.Name, "pool", now.Pool.Name)
 	if old.Pool == nil || old.Pool.Name != now.Pool.Name {
-		log.Info("offering a NIC")
+		log.Info("a pool has selected a NIC")
 	}
 	if (old.Cordon == nil) != (now.Cordon == nil) {
 		log.Info("NIC's cordon has changed", "cordoned", now.Cordon != nil)
