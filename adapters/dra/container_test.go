@@ -23,7 +23,7 @@ func TestContainersVariables(t *testing.T) {
 	n.mustPrepare(n.configure(n.claim("storage", "pod", "nic3"), `"jobEnv":false`))
 	pod := nritest.Pod("pod", n.runPod("pod", "storage").Path)
 	// The runtime applies the CDI devices of the claims that a container names, and then asks NRI.
-	envOf := func(own string, claims ...string) []string {
+	setFor := func(own string, claims ...string) []string {
 		env := []string{own}
 		for _, claim := range claims {
 			for _, device := range n.spec(claim).Devices {
@@ -36,13 +36,12 @@ func TestContainersVariables(t *testing.T) {
 	}
 	const resource = "PCIDEVICE_AMD_COM_NIC"
 	for _, c := range []struct{ got, want []string }{
-		{envOf("UCX_NET_DEVICES=mine", "a", "b", "storage"), []string{
+		{setFor("UCX_NET_DEVICES=mine", "a", "b", "storage"), []string{
 			"NCCL_SOCKET_IFNAME==net1,net3,net2",
 			resource + "=nic1,nic0,nic2,nic3", resource + "_0=nic1", resource + "_1=nic0", resource + "_2=nic2", resource + "_3=nic3",
-			"UCX_NET_DEVICES=mine",
 		}},
-		{envOf("NCCL_SOCKET_IFNAME=", "b"), []string{"NCCL_SOCKET_IFNAME=", resource + "=nic2", resource + "_0=nic2", "UCX_NET_DEVICES=net3"}},
-		{envOf("ROLE=sidecar"), []string{"ROLE=sidecar"}},
+		{setFor("NCCL_SOCKET_IFNAME=", "b"), []string{resource + "=nic2", resource + "_0=nic2", "UCX_NET_DEVICES=net3"}},
+		{setFor("ROLE=sidecar"), nil},
 	} {
 		if diff := cmp.Diff(c.want, c.got); diff != "" {
 			t.Error(diff)

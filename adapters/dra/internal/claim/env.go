@@ -13,7 +13,8 @@ import (
 )
 
 // A container's variables cover all its claims and must yield to the pod's own, and CDI can do
-// neither. So each NIC's CDI device only sets a marker, and NRI replaces the markers.
+// neither. So each NIC's CDI device only sets a marker, and NRI adds the variables for
+// the markers that it finds. They stay in the container, as NRI passes on no removal of a variable.
 
 // marker names the variable that shows a container to have the NIC at index i.
 func (r *Record) marker(driver string, i int) string {
@@ -32,14 +33,8 @@ func (n NIC) asLent(loan netnsmove.Loan) jobenv.NIC {
 	return lent
 }
 
-// Env is a change to a container's variables.
-type Env struct {
-	Set    map[string]string
-	Remove []string
-}
-
-// envFor returns the change for a container that has the given variables, each as "NAME=value".
-func envFor(driver string, claims []*Record, loans []netnsmove.Loan, present []string) (env Env) {
+// envFor returns the variables to add to a container that has the given ones, each as "NAME=value".
+func envFor(driver string, claims []*Record, loans []netnsmove.Loan, present []string) map[string]string {
 	has := func(name string) bool {
 		return slices.ContainsFunc(present, func(entry string) bool { return strings.HasPrefix(entry, name+"=") })
 	}
@@ -47,12 +42,12 @@ func envFor(driver string, claims []*Record, loans []netnsmove.Loan, present []s
 	for _, r := range slices.SortedStableFunc(slices.Values(claims), func(a, b *Record) int { return cmp.Compare(a.Alias, b.Alias) }) {
 		for i, n := range r.NICs {
 			if loan, isLent := r.loanOf(n, loans); isLent && has(r.marker(driver, i)) {
-				nics, env.Remove = append(nics, n.asLent(loan)), append(env.Remove, r.marker(driver, i))
+				nics = append(nics, n.asLent(loan))
 			}
 		}
 	}
-	env.Set = jobenv.Resources(nics)
-	maps.Copy(env.Set, jobenv.Libraries(nics))
-	maps.DeleteFunc(env.Set, func(name, _ string) bool { return has(name) })
+	env := jobenv.Resources(nics)
+	maps.Copy(env, jobenv.Libraries(nics))
+	maps.DeleteFunc(env, func(name, _ string) bool { return has(name) })
 	return env
 }

@@ -59,19 +59,19 @@ func (g Guard) checkShared(ctx context.Context, pod kube.Pod) error {
 }
 
 // CheckContainer refuses any container of a pod that lacks a NIC it claimed, and otherwise
-// returns the change to its variables. Its mount points show the claims that it refers to.
-func (g Guard) CheckContainer(ctx context.Context, pod kube.Pod, box Sandbox, mounts, env []string) (Env, error) {
+// returns the variables to add to it. Its mount points show the claims that it refers to.
+func (g Guard) CheckContainer(ctx context.Context, pod kube.Pod, box Sandbox, mounts, env []string) (map[string]string, error) {
 	loans, err := g.Node.Lender().Loans(ctx)
 	if err != nil {
-		return Env{}, err
+		return nil, err
 	}
 	claims, err := g.claimsOf(pod, loans, mounts)
 	if err != nil {
-		return Env{}, err
+		return nil, err
 	}
 	for _, r := range claims {
 		if err := g.checkClaim(ctx, pod, box, r, loans); err != nil {
-			return Env{}, err
+			return nil, err
 		}
 	}
 	return envFor(g.Node.Driver, claims, loans, env), nil

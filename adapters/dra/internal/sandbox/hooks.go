@@ -131,15 +131,12 @@ func (h *Hooks) createContainer(ctx context.Context, p *api.PodSandbox, c *api.C
 		h.running.replace(box)
 	}
 	env, err := h.guard.CheckContainer(ctx, box.Pod, claim.SandboxOf(box), mounts, c.GetEnv())
-	if len(env.Remove) == 0 {
+	if len(env) == 0 {
 		return nil, err
 	}
 	adjustment := &api.ContainerAdjustment{}
-	for _, name := range env.Remove {
-		adjustment.RemoveEnv(name)
-	}
-	for _, name := range slices.Sorted(maps.Keys(env.Set)) {
-		adjustment.AddEnv(name, env.Set[name])
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		adjustment.AddEnv(name, env[name])
 	}
 	return adjustment, nil
 }

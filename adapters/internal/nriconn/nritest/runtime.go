@@ -137,14 +137,17 @@ func (r *Runtime) CreateContainer(pod *api.PodSandbox, name string, mounts ...st
 	})
 }
 
-// AdjustEnv announces a container of pod that has the given variables, and returns those that the plugins leave it with.
-func (r *Runtime) AdjustEnv(pod *api.PodSandbox, env ...string) ([]string, error) {
+// AdjustEnv announces a container of pod that has the given variables, and returns those that the runtime is told to set.
+func (r *Runtime) AdjustEnv(pod *api.PodSandbox, env ...string) (set []string, err error) {
 	container := &api.Container{Id: pod.Id + "-main", PodSandboxId: pod.Id, Name: "main", Env: env}
-	err := r.request(func(nri *adaptation.Adaptation) error {
-		_, err := nri.CreateContainer(context.Background(), &api.CreateContainerRequest{Pod: pod, Container: container})
+	err = r.request(func(nri *adaptation.Adaptation) error {
+		reply, err := nri.CreateContainer(context.Background(), &api.CreateContainerRequest{Pod: pod, Container: container})
+		for _, variable := range reply.GetAdjust().GetEnv() {
+			set = append(set, variable.ToOCI())
+		}
 		return err
 	})
-	return container.Env, err
+	return set, err
 }
 
 // StopPod stops a sandbox, which is listed without a namespace from then on.

@@ -153,7 +153,7 @@ func TestDRAGateWithAStaleSpec(t *testing.T) {
 	draCheck(t, namespace.Close())
 
 	pod.WaitEvent(t, old.Netns) // the runtime cannot mount it
-	if specs, _ := filepath.Glob("/run/cdi/niclend.dev*.json"); len(specs) != 1 {
+	if specs, _ := filepath.Glob("/run/cdi/niclend.dev-nic_*.json"); len(specs) != 1 {
 		t.Errorf("the specs are %v, want the stale one", specs)
 	}
 	pod.started(t, 1)

@@ -18,7 +18,7 @@ func TestExampleDriver(t *testing.T) {
 	host := oracle.Remember(t, "/proc/self/ns/net")
 	driver := filepath.Join(t.TempDir(), "driver")
 	lab.Run(t, "go", "build", "-buildvcs=false", "-tags=grpcnotrace", "-o", driver, "./examples/driver")
-	lab.Start(t, driver).WaitLog(t, "connected; returned 0")
+	lab.Start(t, driver).WaitLog(t, "Started plugin")
 	lab.Apply(t, "examples/driver/pod.yaml")
 	pod := lab.Pod("example-driver")
 	pod.WaitRunning(t)

@@ -18,7 +18,7 @@ func TestPrepareCommandRunsOnTheNode(t *testing.T) {
 			t.Errorf("the pod has %q, and the command saw %q, %v", id, got, err)
 		}
 		if o.adapter == "dra" {
-			pod.Exec(t, `grep -r '"interfaceName": "net1"' /var/run/kubernetes.io/dra-device-attributes && ! env | grep NICLEND_`)
+			pod.Exec(t, `grep -r '"interfaceName": "net1"' /var/run/kubernetes.io/dra-device-attributes`)
 		}
 	}, "--set=dra.prepareCommand="+program+",devicePlugin.prepareCommand="+program)
 }
