@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/containernetworking/cni/libcni"
+	"github.com/containernetworking/cni/pkg/types"
 	types100 "github.com/containernetworking/cni/pkg/types/100"
 
 	"github.com/niclend/niclend/internal/testutil/cnicall"
@@ -207,7 +208,7 @@ func TestSharedExampleWithHostLocal(t *testing.T) {
 
 	// A runtime that has lost its cache leaves the orphan to the plugin.
 	forgetful := libcni.NewCNIConfigWithCacheDir(n.ours.Path, t.TempDir(), nil)
-	check(t, forgetful.GCNetworkList(t.Context(), list, &libcni.GCArgs{}))
+	check(t, forgetful.GCNetworkList(t.Context(), list, &libcni.GCArgs{ValidAttachments: []types.GCAttachment{}}))
 	if n.pod.HasLink(t, "net1") {
 		t.Error("GC left the orphan in the pod")
 	}

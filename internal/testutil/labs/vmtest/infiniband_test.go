@@ -70,6 +70,7 @@ func TestAloneInfiniBand(t *testing.T) {
 		}
 		r.pod = netlab.NewNS(t)
 	}
+	r.pod = netlab.NewNS(t)
 	guest.Run(t, "ip link add link rail0 name part type ipoib pkey 0x8001; ip link set part netns "+r.pod.Path)
 	if _, err := r.Lend(t.Context(), request()); !errors.Is(err, netnsmove.ErrUnavailable) || !r.pod.HasLink(t, "part") {
 		t.Errorf("with a partition in a pod: %v", err)
