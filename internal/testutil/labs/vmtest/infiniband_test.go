@@ -98,3 +98,22 @@ func TestAloneInfiniBand(t *testing.T) {
 		restored()
 	}
 }
+
+// In shared mode the link moves like any other, and its partitions stay attached to it.
+func TestAloneInfiniBandPartitions(t *testing.T) {
+	r := &rig{t: t, host: netlab.Current(t), pod: netlab.NewNS(t), nic: guest.Use(t, "nic0")}
+	var err error
+	r.Lender, err = netnsmove.New(netnsmove.Options{})
+	must(t, err)
+	guest.StubInfiniBand(t, r.nic)
+	other := netlab.NewNS(t)
+	guest.Run(t, "modprobe ib_ipoib; ip link add link ib0 name theirs type ipoib pkey 0x8001; ip link set theirs netns "+other.Path)
+	req := r.request()
+	req.Config.WaitForCarrier = ""
+	r.lend(req)
+	r.in(r.pod, "ip link add link net1 name mine type ipoib pkey 0x8002")
+	r.giveBack()
+	if mine, theirs := r.pod.HasLink(t, "mine"), other.HasLink(t, "theirs"); mine || !theirs || !r.host.HasLink(t, "ib0") {
+		t.Errorf("after the return, the pod has its partition: %t, another pod has its own: %t, and the host has:\n%s", mine, theirs, r.in(r.host, "ip link"))
+	}
+}
