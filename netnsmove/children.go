@@ -84,7 +84,7 @@ func eachChild(host *netns, ns *namespace.Handle, visit func(*rtnl.Conn, linkid.
 		return err
 	}
 	defer conn.Close()
-	links, err := linkid.ChildrenIn(conn, host.handle)
+	links, err := linkid.ChildrenIn(conn, host.conn, host.handle)
 	if len(links) == 0 {
 		return err
 	}
