@@ -20,6 +20,13 @@ func autonegOff(settings map[string]uint32) []string {
 	})
 }
 
+// dropIPoIBAutoneg takes out what is no setting: on IPoIB, "link.autoneg" follows the carrier and cannot be written.
+func dropIPoIBAutoneg(d *device, settings map[string]uint32) {
+	if d.link.Kind == "ipoib" {
+		delete(settings, "link.autoneg")
+	}
+}
+
 func reportsCompletion(d *device, conn ethtoolConn) (bool, error) {
 	driver, err := conn.Driver(d.link.Name)
 	return ethtool.ReportsCompletion(driver), err
@@ -36,6 +43,7 @@ func keptCarrier(d *device) (bool, error) {
 
 // dropUnsureAutoneg takes out of a captured state what may not be the setting.
 func dropUnsureAutoneg(d *device, conn ethtoolConn, state *State) error {
+	dropIPoIBAutoneg(d, state.Ethtool.Settings)
 	off := autonegOff(state.Ethtool.Settings)
 	if len(off) == 0 {
 		return nil
@@ -56,6 +64,7 @@ func dropUnsureAutoneg(d *device, conn ethtoolConn, state *State) error {
 // compareSettings is ethtoolFix for the settings, less those whose reading is unsure.
 func compareSettings(d *device, conn ethtoolConn, state *State) ([]fix, error) {
 	want := maps.Clone(state.Ethtool.Settings)
+	dropIPoIBAutoneg(d, want) // the first release recorded it
 	if len(want) == 0 {
 		return nil, nil
 	}
