@@ -59,7 +59,7 @@ func TestAloneInfiniBand(t *testing.T) {
 	// A link that is made anew has another index, and another queue pair at the start of its address.
 	state := func(ns *netlab.NS, link string) string {
 		return r.in(ns, "ip -d link show "+link+" | grep -o 'mtu [0-9]*\\|,UP\\|mode [cd][a-z]*\\|:fe:80:[^ ]*'; "+
-			"ip -o address show "+link+" | awk '{print $4}'; ip -4 route show dev "+link)
+			"ip -o address show "+link+" | awk '{print $4}'; ip -4 route show dev "+link+" | sed 's/linkdown //'")
 	}
 	before := state(r.host, "rail0")
 	restored = func() {
