@@ -17,17 +17,9 @@ import (
 // The card is a stub. The RDMA core and ib_ipoib are the kernel's.
 func TestAloneInfiniBand(t *testing.T) {
 	guest.ExclusiveRDMA(t)
-	r := &rig{t: t, host: netlab.Current(t), pod: netlab.NewNS(t), nic: guest.Use(t, "nic0")}
-	var err error
-	r.Lender, err = netnsmove.New(netnsmove.Options{})
-	must(t, err)
+	r := newInfiniBandRig(t)
 	name := guest.StubInfiniBand(t, r.nic)[0]
 	has := func(ns *netlab.NS) bool { return strings.Contains(r.in(ns, "rdma dev"), name) }
-	request := func() netnsmove.Request {
-		req := r.request()
-		req.Config.WaitForCarrier = ""
-		return req
-	}
 	expectInPod := func(loan netnsmove.Loan) {
 		t.Helper()
 		uverbs := r.in(r.pod, "unshare -m sh -ec 'mount -t sysfs sysfs /sys; ls /sys/bus/pci/devices/"+r.nic.PCI+"/infiniband_verbs'")
@@ -44,7 +36,7 @@ func TestAloneInfiniBand(t *testing.T) {
 		t.Fatalf("discovery gives %s", show(d))
 	}
 	restored := r.remember()
-	expectInPod(r.lend(request()))
+	expectInPod(r.lend(r.requestWithoutWait()))
 	r.giveBack()
 	restored()
 	r.cni("niclend-cni", "ADD", "")
@@ -72,12 +64,12 @@ func TestAloneInfiniBand(t *testing.T) {
 	}
 	r.pod = netlab.NewNS(t)
 	guest.Run(t, "ip link add link rail0 name part type ipoib pkey 0x8001; ip link set part netns "+r.pod.Path)
-	if _, err := r.Lend(t.Context(), request()); !errors.Is(err, netnsmove.ErrUnavailable) || !r.pod.HasLink(t, "part") {
+	if _, err := r.Lend(t.Context(), r.requestWithoutWait()); !errors.Is(err, netnsmove.ErrUnavailable) || !r.pod.HasLink(t, "part") {
 		t.Errorf("with a partition in a pod: %v", err)
 	}
 	r.in(r.pod, "ip link del part")
 	restored()
-	loan := r.lend(request())
+	loan := r.lend(r.requestWithoutWait())
 	if expectInPod(loan); state(r.pod, "net1") != before || !strings.Contains(r.in(r.pod, "ip link show net1"), loan.Interface.MAC) {
 		t.Errorf("the host had:\n%sthe pod has:\n%sand the loan says %s", before, state(r.pod, "net1"), loan.Interface.MAC)
 	}
@@ -100,20 +92,38 @@ func TestAloneInfiniBand(t *testing.T) {
 }
 
 // In shared mode the link moves like any other, and its partitions stay attached to it.
-func TestAloneInfiniBandPartitions(t *testing.T) {
-	r := &rig{t: t, host: netlab.Current(t), pod: netlab.NewNS(t), nic: guest.Use(t, "nic0")}
-	var err error
-	r.Lender, err = netnsmove.New(netnsmove.Options{})
-	must(t, err)
+func TestAloneSharedInfiniBand(t *testing.T) {
+	r := newInfiniBandRig(t)
 	guest.StubInfiniBand(t, r.nic)
 	other := netlab.NewNS(t)
-	guest.Run(t, "modprobe ib_ipoib; ip link add link ib0 name theirs type ipoib pkey 0x8001; ip link set theirs netns "+other.Path)
+	guest.Run(t, `modprobe ib_ipoib; echo connected >/sys/class/net/ib0/mode
+		ip link set ib0 mtu 65520 up; ip address add 192.0.2.10/24 dev ib0; ip route add 198.18.0.0/16 via 192.0.2.1
+		ip link add link ib0 name theirs type ipoib pkey 0x8001; ip link set theirs netns `+other.Path)
+	r.carrier(r.host, "ib0")
+	restored := r.remember()
+
+	r.lend(r.requestWithoutWait())
+	r.in(r.pod, "ip route get 198.18.0.1; ip link add link net1 name mine type ipoib pkey 0x8002")
+	r.giveBack()
+	restored()
+	if mine, theirs := r.pod.HasLink(t, "mine"), other.HasLink(t, "theirs"); mine || !theirs {
+		t.Errorf("after the return, the pod has its partition: %t, and another pod has its own: %t", mine, theirs)
+	}
+
+	r.cni("niclend-cni", "ADD", "")
+	must(t, r.pod.Delete())
+	r.cni("niclend-cni", "DEL", "")
+	restored()
+}
+
+func newInfiniBandRig(t *testing.T) *rig {
+	lender, err := netnsmove.New(netnsmove.Options{})
+	must(t, err)
+	return &rig{Lender: lender, t: t, host: netlab.Current(t), pod: netlab.NewNS(t), nic: guest.Use(t, "nic0")}
+}
+
+func (r *rig) requestWithoutWait() netnsmove.Request {
 	req := r.request()
 	req.Config.WaitForCarrier = ""
-	r.lend(req)
-	r.in(r.pod, "ip link add link net1 name mine type ipoib pkey 0x8002")
-	r.giveBack()
-	if mine, theirs := r.pod.HasLink(t, "mine"), other.HasLink(t, "theirs"); mine || !theirs || !r.host.HasLink(t, "ib0") {
-		t.Errorf("after the return, the pod has its partition: %t, another pod has its own: %t, and the host has:\n%s", mine, theirs, r.in(r.host, "ip link"))
-	}
+	return req
 }
