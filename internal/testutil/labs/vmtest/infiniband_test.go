@@ -14,7 +14,7 @@ import (
 	"github.com/niclend/niclend/nic"
 )
 
-// The card is a stub. The RDMA core and ib_ipoib are the kernel's.
+// The card is a stub, and its link never gets carrier. The RDMA core and ib_ipoib are the kernel's.
 func TestAloneInfiniBand(t *testing.T) {
 	guest.ExclusiveRDMA(t)
 	r := newInfiniBandRig(t)
@@ -99,7 +99,6 @@ func TestAloneSharedInfiniBand(t *testing.T) {
 	guest.Run(t, `modprobe ib_ipoib; echo connected >/sys/class/net/ib0/mode
 		ip link set ib0 mtu 65520 up; ip address add 192.0.2.10/24 dev ib0; ip route add 198.18.0.0/16 via 192.0.2.1
 		ip link add link ib0 name theirs type ipoib pkey 0x8001; ip link set theirs netns `+other.Path)
-	r.carrier(r.host, "ib0")
 	restored := r.remember()
 
 	r.lend(r.requestWithoutWait())
