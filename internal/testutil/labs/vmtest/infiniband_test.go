@@ -99,6 +99,9 @@ func TestAloneSharedInfiniBand(t *testing.T) {
 	guest.Run(t, `modprobe ib_ipoib; echo connected >/sys/class/net/ib0/mode
 		ip link set ib0 mtu 65520 up; ip address add 192.0.2.10/24 dev ib0; ip route add 198.18.0.0/16 via 192.0.2.1
 		ip link add link ib0 name theirs type ipoib pkey 0x8001; ip link set theirs netns `+other.Path)
+	guest.Wait(t, "the routes to show that there is no carrier", func() error {
+		return r.host.Command("sh", "-c", "ip route show 198.18.0.0/16 | grep linkdown").Run()
+	})
 	restored := r.remember()
 
 	r.lend(r.requestWithoutWait())
