@@ -3,7 +3,6 @@ package cluster
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"testing"
@@ -29,14 +28,14 @@ type Release struct {
 	removed bool
 
 	mu sync.Mutex
-	// pods has the last that was seen of each pod, also of those that are gone.
-	pods map[string]*corev1.Pod
+	// ends says how the container of each deleted pod ended.
+	ends map[string]*corev1.ContainerStateTerminated
 }
 
 // Install installs the chart, with more flags for helm, and uninstalls it when the test ends. It does not wait for the pods.
 func (c *Cluster) Install(t testing.TB, name string, flags ...string) *Release {
 	t.Helper()
-	r := &Release{Name: name, cluster: c, pods: map[string]*corev1.Pod{}}
+	r := &Release{Name: name, cluster: c, ends: map[string]*corev1.ContainerStateTerminated{}}
 	var err error
 	// From the cache as it is: with the lab's etcd, a watch from the latest version ends at once.
 	r.watch, err = c.Client.CoreV1().Pods(ReleaseNamespace).Watch(context.Background(), metav1.ListOptions{LabelSelector: r.selector(), ResourceVersion: "0"})
@@ -45,9 +44,7 @@ func (c *Cluster) Install(t testing.TB, name string, flags ...string) *Release {
 	go func() {
 		for event := range r.watch.ResultChan() {
 			if pod, ok := event.Object.(*corev1.Pod); ok {
-				r.mu.Lock()
-				r.pods[pod.Name] = pod
-				r.mu.Unlock()
+				r.noteEnd(pod)
 			}
 		}
 	}()
@@ -132,16 +129,26 @@ func (r *Release) list(more string) ([]corev1.Pod, error) {
 	return list.Items, nil
 }
 
+// noteEnd keeps the first end that a deleted pod reports. Kubelet then removes its containers,
+// newest first, and meanwhile may report the end of an older one that a test killed.
+func (r *Release) noteEnd(pod *corev1.Pod) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if pod.DeletionTimestamp != nil && len(pod.Status.ContainerStatuses) > 0 && r.ends[pod.Name] == nil {
+		r.ends[pod.Name] = pod.Status.ContainerStatuses[0].State.Terminated
+	}
+}
+
 func (r *Release) expectCleanEnd(t testing.TB, name string) {
 	t.Helper()
 	r.cluster.Wait(t, "the exit status of "+name, func() error {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		pod := r.pods[name]
-		if pod == nil || len(pod.Status.ContainerStatuses) == 0 || pod.Status.ContainerStatuses[0].State.Terminated == nil {
-			return fmt.Errorf("the last that was seen of it is %v", pod)
+		end := r.ends[name]
+		if end == nil {
+			return errors.New("kubelet has reported none")
 		}
-		if end := pod.Status.ContainerStatuses[0].State.Terminated; end.ExitCode != 0 {
+		if end.ExitCode != 0 {
 			t.Errorf("%s ended with status %d: %s", name, end.ExitCode, end.Message)
 		}
 		return nil
