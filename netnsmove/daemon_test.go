@@ -24,9 +24,9 @@ func TestDaemonsRoutesAreCarriedAndLeftToIt(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			n := newNode(t)
-			n.configure("route add 198.19.0.0/16 via 192.0.2.1 proto static")
+			n.Host.IP(t, "route add 198.19.0.0/16 via 192.0.2.1 proto static")
 			restored := n.remember()
-			n.configure(script)
+			n.Host.IP(t, script)
 			loan := n.lend(n.request("nic0"))
 			n.expectRoute(n.pod, "198.18.0.1", "", "net1")
 			reports, err := n.ReturnAll(t.Context(), []netnsmove.Owner{loan.Owner})
@@ -43,7 +43,7 @@ func TestDaemonsRoutesAreCarriedAndLeftToIt(t *testing.T) {
 func TestLoanKeepsItsDaemonProtocols(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
-	n.configure(daemonsRoute)
+	n.Host.IP(t, daemonsRoute)
 	restored := n.remember()
 	n.opts.DaemonProtocols = []int{}
 	n.reopen()
@@ -62,7 +62,7 @@ func TestNextPodWaitsForTheDaemon(t *testing.T) {
 	n := newNode(t)
 	n.opts.OwnerWait = time.Hour
 	n.reopen()
-	n.configure(daemonsRoute)
+	n.Host.IP(t, daemonsRoute)
 	loan := n.lend(n.request("nic0"))
 	n.giveBack(loan.Owner)
 	if missing, err := n.Outstanding(t.Context(), loan.Device); err != nil || len(missing) != 1 || missing[0].Owner != "bgp" {
@@ -95,7 +95,7 @@ func TestNextPodIsWarnedOfWhatIsMissing(t *testing.T) {
 	n := newNode(t)
 	n.opts.OwnerWait = 200 * time.Millisecond
 	n.reopen()
-	n.configure(daemonsRoute)
+	n.Host.IP(t, daemonsRoute)
 	n.giveBack(n.lend(n.request("nic0")).Owner)
 	for range 2 { // the pod after the next is warned too
 		loan := n.lend(n.request("nic0"))
@@ -116,14 +116,14 @@ func TestRulesComeBack(t *testing.T) {
 		t.Run(rule, func(t *testing.T) {
 			t.Parallel()
 			n := newNode(t)
-			n.configure(tables)
+			n.Host.IP(t, tables)
 			without := oracle.Remember(t, n.Host.Path)
-			n.configure("rule add pref 100 " + rule)
+			n.Host.IP(t, "rule add pref 100 "+rule)
 			with := oracle.Remember(t, n.Host.Path)
 			n.giveBack(n.lend(n.request("nic0")).Owner)
 			with.Expect(t)
 			loan := n.lend(n.request("nic0"))
-			n.configure("rule del pref 100 " + rule)
+			n.Host.IP(t, "rule del pref 100 "+rule)
 			n.giveBack(loan.Owner)
 			if isNICs {
 				with.Expect(t)
@@ -138,11 +138,11 @@ func TestRuleThatOthersPutBackIsNotDoubled(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
 	const before, after = "pref 100 from 192.0.2.10 table 100", "pref 99 from 192.0.2.10 table 100 protocol static"
-	n.configure("rule add " + after)
+	n.Host.IP(t, "rule add "+after)
 	restored := n.remember()
-	n.configure("rule del " + after + "; rule add " + before)
+	n.Host.IP(t, "rule del "+after+"; rule add "+before)
 	loan := n.lend(n.request("nic0"))
-	n.configure("rule del " + before + "; rule add " + after)
+	n.Host.IP(t, "rule del "+before+"; rule add "+after)
 	n.giveBack(loan.Owner)
 	restored()
 }

@@ -44,9 +44,9 @@ func TestKillAtEveryStep(t *testing.T) {
 			n := newNode(t)
 			if c.verb == "lend-all" {
 				n.NIC("nic1", "192.0.2.20/24", "")
-				n.configure("route add 198.18.0.0/24 src 192.0.2.20 nexthop via 192.0.2.1 dev nic0 nexthop via 192.0.2.1 dev nic1")
+				n.Host.IP(t, "route add 198.18.0.0/24 src 192.0.2.20 nexthop via 192.0.2.1 dev nic0 nexthop via 192.0.2.1 dev nic1")
 			} else {
-				n.configure(intricate)
+				n.Host.IP(t, intricate)
 			}
 			restored, pod := n.remember(), oracle.Remember(t, n.pod.Path)
 			req := n.request("nic0")

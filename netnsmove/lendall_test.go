@@ -20,7 +20,7 @@ func newRailNode(t *testing.T) (*node, []netnsmove.Request) {
 	n := newNode(t)
 	n.NIC("nic1", "192.0.2.20/24", "")
 	n.NIC("nic2", "192.0.2.30/24", "")
-	n.configure(`route add 198.19.0.0/24 nexthop via 192.0.2.1 dev nic1 weight 2 nexthop via 192.0.2.1 dev nic2
+	n.Host.IP(t, `route add 198.19.0.0/24 nexthop via 192.0.2.1 dev nic1 weight 2 nexthop via 192.0.2.1 dev nic2
 		route add 198.19.1.0/24 via 192.0.2.1 dev nic1 src 192.0.2.10; maddr add 01:00:5e:00:01:01 dev nic1
 		sysctl ipv4/conf/nic1/arp_filter=1; sysctl ipv6/neigh/nic2/gc_stale_time=77; sysctl ipv6/conf/nic2/stable_secret=2001:db8::1`)
 	return n, []netnsmove.Request{n.request("nic0"), n.request("nic1"), n.request("nic2")}
@@ -121,7 +121,7 @@ func expectFailedRequest(t *testing.T, err error, index int, target error, words
 func TestRequestsInEachOthersWay(t *testing.T) {
 	t.Parallel()
 	n, r := newRailNode(t)
-	n.configure("route replace default nexthop via 192.0.2.1 dev nic1 nexthop via 192.0.2.1 dev nic2")
+	n.Host.IP(t, "route replace default nexthop via 192.0.2.1 dev nic1 nexthop via 192.0.2.1 dev nic2")
 	restored := n.remember()
 	again, sameOwner, sameName := r[1], r[1], r[1]
 	again.Device, sameOwner.Owner, sameName.Config.Name = r[0].Device, r[0].Owner, r[0].Config.Name

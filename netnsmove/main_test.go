@@ -84,19 +84,6 @@ func (n *node) remember() (expectRestored func()) {
 	}
 }
 
-// configure runs a script on the host. An IPv6 address is tentative for a moment,
-// and a route from it has to wait for that.
-func (n *node) configure(script string) {
-	n.t.Helper()
-	for command := range strings.SplitSeq(strings.ReplaceAll(script, "\n", ";"), ";") {
-		if strings.Contains(command, "src 2001:") {
-			netlab.Eventually(n.t, func() error { return n.Host.TryIP(command) })
-		} else {
-			n.Host.IP(n.t, command)
-		}
-	}
-}
-
 func (n *node) recordPath(id string) string {
 	return filepath.Join(n.opts.StateDir, "loans", id+".json")
 }

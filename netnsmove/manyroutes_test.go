@@ -28,7 +28,7 @@ func TestManyRoutesInManyTables(t *testing.T) {
 func TestRouteThatCannotLoseItsSourceStopsTheLoan(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
-	n.configure("route add 198.19.6.0/24 via 203.0.113.1; route append 198.19.6.0/24 via 203.0.113.1 src 192.0.2.10")
+	n.Host.IP(t, "route add 198.19.6.0/24 via 203.0.113.1; route append 198.19.6.0/24 via 203.0.113.1 src 192.0.2.10")
 	restored := n.remember()
 	_, err := n.Lend(t.Context(), n.request("nic0"))
 	expectError(t, err, nil, "198.19.6.0/24", "the same as another")

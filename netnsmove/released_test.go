@@ -242,7 +242,7 @@ func (c releasedCase) newNode(t *testing.T) *node {
 		n.Host.WaitUp(t, name)
 	}
 	n.ManyRoutes(c.otherRoutes)
-	n.configure(c.host)
+	n.Host.IP(t, c.host)
 	return n
 }
 
@@ -281,7 +281,7 @@ func TestReleasedRecords(t *testing.T) {
 			t.Run(name+"/"+ending, func(t *testing.T) {
 				t.Parallel()
 				n := c.newNode(t)
-				n.configure(c.changedSince)
+				n.Host.IP(t, c.changedSince)
 				restored, pod := n.remember(), oracle.Remember(t, n.pod.Path)
 				c.install(n)
 

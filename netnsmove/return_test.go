@@ -16,12 +16,12 @@ func TestReturnAllReports(t *testing.T) {
 	n.impatient()
 	n.NIC("nic1", "198.51.100.10/24", "")
 	n.NIC("nic2", "", "")
-	n.configure("route add 2001:db8:1::/48 via fe80::1 dev nic0; nexthop add id 7 via 198.51.100.1 dev nic1")
+	n.Host.IP(t, "route add 2001:db8:1::/48 via fe80::1 dev nic0; nexthop add id 7 via 198.51.100.1 dev nic1")
 	owners := []netnsmove.Owner{{ID: "holds-nothing"}}
 	for _, loan := range n.lendAll(n.request("nic0"), n.request("nic1"), n.request("nic2")) {
 		owners = append(owners, loan.Owner)
 	}
-	n.configure("route add 2001:db8:1::/48 via fe80::2 dev mgmt0")
+	n.Host.IP(t, "route add 2001:db8:1::/48 via fe80::2 dev mgmt0")
 	n.Switch.IP(t, "link set sw-nic1 down")
 	record, err := os.ReadFile(n.recordPath("nic2"))
 	must(t, errors.Join(err, os.WriteFile(n.recordPath("nic2"), record[:len(record)/2], 0o600)))

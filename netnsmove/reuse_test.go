@@ -76,11 +76,11 @@ func TestOthersReuseAnIdentity(t *testing.T) {
 			t.Parallel()
 			n := newNode(t)
 			n.NIC("nic1", "198.51.100.10/24", "")
-			n.configure(c.after)
+			n.Host.IP(t, c.after)
 			restored := n.remember()
-			n.configure(c.undo + ";" + c.before)
+			n.Host.IP(t, c.undo+";"+c.before)
 			n.lend(n.request("nic0"))
-			n.configure(c.during)
+			n.Host.IP(t, c.during)
 			if told := n.returnAndTell(); !strings.Contains(told, c.told) || (told == "") != (c.told == "") {
 				t.Errorf("the return told %q, want %q", told, c.told)
 			}
@@ -100,12 +100,12 @@ func TestSharedGroupWhoseIDIsTaken(t *testing.T) {
 	)
 	n, once := newNode(t), netlab.Build(t, "./testdata/once")
 	n.NIC("nic1", "198.51.100.10/24", "")
-	n.configure(members + theirs + "nexthop add id 1073741833 group 1/2; route add 198.18.0.0/16 nhid 1073741833")
+	n.Host.IP(t, members+theirs+"nexthop add id 1073741833 group 1/2; route add 198.18.0.0/16 nhid 1073741833")
 	restored := n.remember()
 	for step, killed := 1, true; killed; step++ {
-		n.configure("nexthop del id 9; nexthop del id 1073741833; nexthop add id 9 group 1/2; route add 198.18.0.0/16 nhid 9")
+		n.Host.IP(t, "nexthop del id 9; nexthop del id 1073741833; nexthop add id 9 group 1/2; route add 198.18.0.0/16 nhid 9")
 		n.lendAll(n.request("nic0"), n.request("nic1"))
-		n.configure(theirs)
+		n.Host.IP(t, theirs)
 		killed = n.runKilled(once, "return", n.request("nic0"), killer.Nth(step, killer.NetlinkChanges)).Killed
 		n.giveBackAll(n.request("nic1"), n.request("nic0"))
 		restored()
@@ -116,11 +116,11 @@ func TestLinkRenamedBetweenTwoLoans(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
 	n.NIC("nic1", "198.51.100.10/24", "")
-	n.configure("route add 198.18.0.0/16 nexthop via 192.0.2.1 weight 3 nexthop via 198.51.100.1 weight 2; link set nic1 name nic2")
+	n.Host.IP(t, "route add 198.18.0.0/16 nexthop via 192.0.2.1 weight 3 nexthop via 198.51.100.1 weight 2; link set nic1 name nic2")
 	restored := n.remember()
-	n.configure("link set nic2 name nic1")
+	n.Host.IP(t, "link set nic2 name nic1")
 	n.lend(n.request("nic0"))
-	n.configure("link set nic1 name nic2")
+	n.Host.IP(t, "link set nic1 name nic2")
 	n.lend(n.request("nic2"))
 	n.giveBackAll(n.request("nic0"), n.request("nic2"))
 	restored()
@@ -130,9 +130,9 @@ func TestNewLinkUnderTheLentOnesName(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
 	n.impatient()
-	n.configure("route add 198.18.0.0/16 via 192.0.2.1")
+	n.Host.IP(t, "route add 198.18.0.0/16 via 192.0.2.1")
 	loan := n.lend(n.request("nic0"))
-	n.configure(`link add nic0 type veth peer name far; link set far up; link set nic0 up
+	n.Host.IP(t, `link add nic0 type veth peer name far; link set far up; link set nic0 up
 		addr add 192.0.2.20/24 dev nic0; route add 198.18.0.0/16 via 192.0.2.1`)
 	if again := n.lend(n.request("nic0")); !again.Since.Equal(loan.Since) {
 		t.Error("a repeated request made a new loan")
@@ -140,7 +140,7 @@ func TestNewLinkUnderTheLentOnesName(t *testing.T) {
 	expectError(t, n.Return(t.Context(), loan.Owner), netnsmove.ErrUnfinished, "name nic0")
 	n.expectRoute(n.Host, "198.18.0.1", "", "nic0")
 	// The newcomer's route, which looks like the NIC's own, has not passed for it.
-	n.configure("link del nic0")
+	n.Host.IP(t, "link del nic0")
 	n.giveBack(loan.Owner)
 	n.expectRoute(n.Host, "198.18.0.1", "", "nic0")
 }

@@ -81,7 +81,7 @@ func TestRoundTrip(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			n := newNode(t)
-			n.configure(c.host)
+			n.Host.IP(t, c.host)
 			restored, pod := n.remember(), oracle.Remember(t, n.pod.Path, oracle.IgnoreLinks("br0"))
 			loan := n.lend(n.request("nic0"))
 			if n.Host.HasLink(t, "nic0") || !n.pod.HasLink(t, "net1") {

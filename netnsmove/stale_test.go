@@ -32,11 +32,11 @@ func TestRouteChangesUnderACall(t *testing.T) {
 			t.Parallel()
 			for request := 1; request <= 2; request++ {
 				n := newNode(t)
-				n.configure(first + c.want)
+				n.Host.IP(t, first+c.want)
 				restored := n.remember()
-				n.configure("addr del 192.0.2.10/24 dev nic0; addr add 192.0.2.10/24 brd + dev nic0") // which deletes its borrowers
+				n.Host.IP(t, "addr del 192.0.2.10/24 dev nic0; addr add 192.0.2.10/24 brd + dev nic0") // which deletes its borrowers
 				_ = n.Host.TryIP("route del 198.18.2.0/24")
-				n.configure(first + second)
+				n.Host.IP(t, first+second)
 				if c.verb == "return" {
 					n.lend(n.request("nic0"))
 				}

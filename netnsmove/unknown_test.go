@@ -51,7 +51,7 @@ func TestShortOfDescriptors(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			n := newNode(t)
-			n.configure("sysctl ipv4/conf/nic0/arp_filter=1; route add 198.18.0.0/16 nexthop via 192.0.2.1 nexthop via 203.0.113.1")
+			n.Host.IP(t, "sysctl ipv4/conf/nic0/arp_filter=1; route add 198.18.0.0/16 nexthop via 192.0.2.1 nexthop via 203.0.113.1")
 			restored := n.remember()
 			var err error
 			for more := range enoughDescriptors {

@@ -24,7 +24,7 @@ import (
 // leading "ip" or "tc" and -4 or -6. Quotes group words; # starts a comment.
 //
 //	link add|set|del|property    netns takes a path
-//	addr add|replace|change|del|flush
+//	addr add|replace|change|del|flush    with accept_dad=0, waits until it is usable
 //	route add|append|prepend|replace|change|del
 //	nexthop add|replace|del
 //	rule add|del

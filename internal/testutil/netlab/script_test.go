@@ -2,6 +2,7 @@ package netlab
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -28,6 +29,22 @@ func TestScriptErrorsNameTheCause(t *testing.T) {
 	}
 	if err := ns.TryIP("addr add 127.0.0.1/8 dev lo scope host"); !errors.Is(err, unix.EEXIST) {
 		t.Errorf("got %v, want EEXIST", err)
+	}
+}
+
+// The kernel's worker often wins one race with the next command, but not hundreds.
+func TestAnAddressIsASourceAsSoonAsItIsAdded(t *testing.T) {
+	host := NewRig(t).Host
+	for i := 1; i <= 500; i++ {
+		host.IP(t, fmt.Sprintf("addr add 2001:db8::%d/128 dev mgmt0; route add 2001:db8:%[1]d::/48 dev mgmt0 src 2001:db8::%[1]d", i))
+	}
+}
+
+func TestDuplicateDetectionIsNotAwaited(t *testing.T) {
+	host := NewRig(t).Host
+	host.IP(t, "sysctl ipv6/conf/mgmt0/accept_dad=1 ipv6/neigh/mgmt0/retrans_time_ms=100000; addr add 2001:db8::10/64 dev mgmt0")
+	if err := host.TryIP("route add 2001:db8:1::/48 dev mgmt0 src 2001:db8::10"); !errors.Is(err, unix.EINVAL) {
+		t.Errorf("a route from the tentative address: got %v, want EINVAL", err)
 	}
 }
 
