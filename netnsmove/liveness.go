@@ -37,7 +37,8 @@ func (l Liveness) String() string {
 
 // Liveness reports whether a loan's namespace is still there. It takes no lock. The
 // answer is Unknown exactly when there is an error, which says why. That matches
-// ErrNoLoan if the loan has ended, or is a reservation.
+// ErrNoLoan if the loan has ended, or is a reservation. For a loan in PhaseDamaged it
+// matches ipstate.ErrDamaged or ipstate.ErrNewerFormat.
 func (l *Lender) Liveness(_ context.Context, loan Loan) (Liveness, error) {
 	r, err := l.standing(loan)
 	if err != nil {

@@ -148,6 +148,8 @@ func (a *app) open() error {
 	return err
 }
 
+const useNewerRelease = "Use the release of niclend that made the loan."
+
 // classify returns the exit status for an error, and a line on what to do.
 func classify(err error, command string) (int, string) {
 	if _, ok := errors.AsType[usageError](err); ok {
@@ -162,7 +164,7 @@ func classify(err error, command string) (int, string) {
 		advice string
 	}{
 		{netnsmove.ErrUnfinished, exitUnfinished, "The rest is on record. Mend the cause and run 'niclend recover'."},
-		{ipstate.ErrNewerFormat, exitFailure, "Use the release of niclend that made the loan."},
+		{ipstate.ErrNewerFormat, exitFailure, useNewerRelease},
 		{ipstate.ErrDamaged, exitUnfinished, "Set the NIC up by hand, then drop its record with 'niclend forget'."},
 		{netnsmove.ErrProtected, exitRefused, "If the node can do without it, add --allow-protected."},
 		{netnsmove.ErrCordoned, exitRefused, "'niclend uncordon' puts a NIC back into service."},

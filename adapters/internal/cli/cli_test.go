@@ -3,6 +3,7 @@ package cli_test
 import (
 	"bufio"
 	"errors"
+	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -141,6 +142,31 @@ func TestRecoverAndForget(t *testing.T) {
 	n.before.Expect(t)
 	n.run("forget nic9", 0, "Forgot nic9")
 	n.run("recover", 0, "Nothing to recover")
+}
+
+// After a rollback, the record is sound and is the only copy of the NIC's configuration.
+func TestRecordOfANewerReleaseIsKept(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	n.run("lend nic0 --netns POD", 0)
+	path := filepath.Join(n.stateDir, "loans", "nic0.json")
+	good, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	newer := strings.Replace(string(good), `"version":1`, `"version":99`, 1)
+	write(t, path, newer)
+	for line, status := range map[string]int{"status": 0, "doctor": 0, "return nic0": 1, "recover": 1, "forget nic0": 1} {
+		if out := n.run(line, status, "newer release", "Use the release of niclend that made the loan"); strings.Contains(out, "'niclend forget") {
+			t.Errorf("niclend %s advises dropping the record:\n%s", line, out)
+		}
+	}
+	write(t, path, string(good))
+	n.run("return nic0", 0)
+	n.before.Expect(t)
+
+	write(t, path, newer)
+	n.run("forget nic0 --force", 0, "Forgot nic0")
 }
 
 func TestRecoverWatch(t *testing.T) {

@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -8,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/niclend/niclend/adapters/internal/terminal"
+	"github.com/niclend/niclend/ipstate"
 	"github.com/niclend/niclend/netnsmove"
 )
 
@@ -31,8 +34,8 @@ is for one that is damaged, or whose return can never finish.`,
 				return fmt.Errorf("%w: %.80q", netnsmove.ErrNoLoan, args[0])
 			}
 			loan := loans[i]
-			if !force && loan.Phase != netnsmove.PhaseDamaged && loan.Phase != netnsmove.PhaseReturning {
-				return usagef("%s is %s, and could not be restored without its record: use 'niclend return', or add --force", loan.ID, loan.Phase)
+			if err := a.checkIsPastUse(cmd.Context(), loan); err != nil && !force {
+				return err
 			}
 			if err := a.lender.Forget(cmd.Context(), loan.ID); err != nil {
 				return err
@@ -43,6 +46,17 @@ is for one that is damaged, or whose return can never finish.`,
 			})
 		},
 	}
-	cmd.Flags().BoolVar(&force, "force", false, "also drop the record of a loan or reservation in good standing")
+	cmd.Flags().BoolVar(&force, "force", false, "also drop a record in good standing, or one from a newer release")
 	return cmd
+}
+
+// checkIsPastUse returns nil for a record that is damaged or whose return is stuck.
+func (a *app) checkIsPastUse(ctx context.Context, loan netnsmove.Loan) error {
+	switch err := a.damage(ctx, loan); {
+	case errors.Is(err, ipstate.ErrDamaged), loan.Phase == netnsmove.PhaseReturning:
+		return nil
+	case err != nil:
+		return err
+	}
+	return usagef("%s is %s, and could not be restored without its record: use 'niclend return', or add --force", loan.ID, loan.Phase)
 }

@@ -3,14 +3,12 @@ package cli
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/niclend/niclend/adapters/internal/terminal"
-	"github.com/niclend/niclend/ipstate"
 	"github.com/niclend/niclend/netnsmove"
 )
 
@@ -50,8 +48,8 @@ func (a *app) returnLoans(ctx context.Context, loans []netnsmove.Loan) (returned
 	var owners []netnsmove.Owner
 	var errs []error
 	for _, loan := range loans {
-		if loan.Phase == netnsmove.PhaseDamaged { // its owner may not be known
-			errs = append(errs, fmt.Errorf("%s: %w", loan.ID, ipstate.ErrDamaged))
+		if err := a.damage(ctx, loan); err != nil { // its owner may not be known
+			errs = append(errs, err)
 		} else {
 			owners = append(owners, loan.Owner)
 		}

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/niclend/niclend/adapters/internal/terminal"
+	"github.com/niclend/niclend/ipstate"
 	"github.com/niclend/niclend/netnsmove"
 )
 
@@ -99,6 +100,8 @@ func (n listed) hasBadRecord() bool {
 // trouble says what is wrong with a loan and what to do, or nothing.
 func (a *app) trouble(ctx context.Context, l netnsmove.Loan) (problem, fix string) {
 	switch {
+	case errors.Is(a.damage(ctx, l), ipstate.ErrNewerFormat):
+		return "the record is from a newer release", useNewerRelease
 	case l.Phase == netnsmove.PhaseDamaged:
 		return "the record cannot be read", "Set the NIC up by hand, then run 'niclend forget " + l.ID + "'."
 	case l.Phase == netnsmove.PhaseReturning:
@@ -115,4 +118,14 @@ func (a *app) trouble(ctx context.Context, l netnsmove.Loan) (problem, fix strin
 		return err.Error(), "Try again as root on the host."
 	}
 	return "", ""
+}
+
+// damage returns why a loan is listed as damaged, or nil if it is not. A newer
+// release's record is listed so too, although that release can still use it.
+func (a *app) damage(ctx context.Context, l netnsmove.Loan) error {
+	if l.Phase != netnsmove.PhaseDamaged {
+		return nil
+	}
+	_, err := a.lender.Liveness(ctx, l)
+	return err
 }
