@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -93,13 +94,13 @@ func (d *doctor) checkBinaries(context.Context) (findings []finding) {
 			others = append(others, name)
 		}
 	}
-	const fix = "AMD's network operator copies its plugins over this directory at each start. " +
-		"Turn off its CNI plugin installer, then copy niclend-cni there again."
+	const fix = "Turn off whatever copies plugins over this directory, as AMD's network operator does at each start. " +
+		"Then run 'niclend install-cni' again, with each --drop-in."
 	for _, name := range others {
 		path := filepath.Join(d.cniBinDir, name)
 		if slices.Contains(d.dropIns, name) || name == "niclend-cni" {
 			findings = append(findings, found(failed, fix, "%s is not niclend, and cannot restore the NICs that niclend lent", path)...)
-		} else if name == "amd-host-device" && len(ours) > 0 {
+		} else if _, err := os.Lstat(path + keptSuffix); len(ours) > 0 && (err == nil || name == "amd-host-device") {
 			findings = append(findings, found(warning, fix, "%s is not niclend; if it was installed as a drop-in, it has been overwritten", path)...)
 		}
 	}

@@ -148,3 +148,14 @@ func TestStuckInstallerIsNamed(t *testing.T) {
 		t.Errorf("status %d: %s", status, &out)
 	}
 }
+
+func TestDoctorSeesAnOverwrittenDropIn(t *testing.T) {
+	t.Parallel()
+	d := newPluginDir(t)
+	doctor := "doctor --cni-bin-dir " + d.dir
+	d.install(d.program, "", 0)
+	d.run(doctor, 0, `^ok +CNI plugin`) // host-device was never replaced
+	d.install(d.program, "--drop-in host-device", 0)
+	write(t, d.dir+"/host-device", oldPlugin)
+	d.run(doctor, 0, `^warning +CNI plugin .*/host-device is not niclend.*overwritten`)
+}
