@@ -1,0 +1,75 @@
+package clustertest
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/niclend/niclend/internal/testutil/labs/cluster"
+)
+
+// The steps of the manual's "Upgrading", and the way back, with a NIC on loan.
+func TestChartUpgradeAndRollback(t *testing.T) {
+	rail := dpAddRails(t, 1)[0]
+	expectAsBefore := dpRemember(t)
+	chartBareNode(t)
+	first := chartRead(t, cluster.BinDir+"/niclend-cni")
+	next := first + "next"
+	chartImportImage(t, "next", next)
+
+	release := lab.Install(t, "niclend", "--set=nri.enabled=true,cni.dropIns={amd-host-device},readinessPeriodSeconds=1",
+		"--set=apiServer.host="+cluster.NodeIP+",apiServer.port=443",
+		`--set-json=dra.config={"resourceList":[{"resourceName":"rails","selectors":{"names":["rail0"]}}]}`)
+	t.Cleanup(func() { draDeleteSlices(t) })
+	expectRelease := func(tag, plugin string) {
+		t.Helper()
+		for _, component := range []string{"cni", "dra", "nri"} {
+			lab.Run(t, "kubectl", "rollout", "status", "--namespace", cluster.ReleaseNamespace, "daemonset/niclend-"+component)
+			d := release.Daemon(component)
+			d.Start(t)
+			if image := d.Pod().Get(t).Spec.Containers[0].Image; image != "niclend:"+tag {
+				t.Errorf("%s runs %s, want the tag %s", component, image, tag)
+			}
+		}
+		for _, name := range []string{"niclend-cni", "amd-host-device"} {
+			if chartRead(t, cluster.CNIBinDir+"/"+name) != plugin {
+				t.Errorf("%s is not that of the image %s", name, tag)
+			}
+		}
+	}
+	expectRelease(cluster.ImageTag, first)
+	lab.Apply(t, "examples/dra/classes.yaml")
+	draTemplate(t, "rail0", "", "rail0")
+	pod := lab.RunPod(t, draPod("claimed", "rail0"))
+	sandbox := pod.Sandbox(t)
+
+	release.Upgrade(t, "--set", "image.tag=next")
+	lab.Run(t, "kubectl", "apply", "--server-side", "--force-conflicts", "-f", cluster.Chart+"/crds")
+	expectRelease("next", next)
+	rail.expectRoutedIn(t, pod, "net1")
+
+	lab.Run(t, "helm", "rollback", release.Name, "--namespace", cluster.ReleaseNamespace)
+	expectRelease(cluster.ImageTag, first)
+	rail.expectRoutedIn(t, pod, "net1")
+	if pod.Sandbox(t) != sandbox {
+		t.Error("the pod's sandbox was replaced")
+	}
+
+	pod.Delete(t)
+	lab.Wait(t, "the driver's files to go", draFilesGone)
+	expectAsBefore()
+}
+
+// chartImportImage gives the node an image of the product in which the CNI plugin has this content.
+func chartImportImage(t *testing.T, tag, plugin string) {
+	mains, err := filepath.Glob(cluster.BinDir + "/niclend*")
+	chartMust(t, err)
+	mains = slices.DeleteFunc(mains, func(path string) bool { return strings.HasSuffix(path, "/niclend-cni") })
+	dir := t.TempDir()
+	chartMust(t, os.WriteFile(dir+"/niclend-cni", []byte(plugin), 0o755))
+	pack := []string{"run", "./adapters/deploy/mkimage", "-name", "niclend:" + tag, "-o", dir + "/image.tar", dir + "/niclend-cni"}
+	lab.Run(t, "go", append(pack, mains...)...)
+	lab.Run(t, "ctr", "-n", "k8s.io", "images", "import", "--local", dir+"/image.tar")
+}
