@@ -77,7 +77,7 @@ func (c *Cluster) boot() error {
 
 	for _, step := range []func() error{
 		etcd.start, c.APIServer.start, c.Containerd.start, c.Containerd.waitReady,
-		c.importImages,
+		func() error { return c.importImages(filepath.Join(c.state, "images")) },
 		c.APIServer.waitReady, c.Kubelet.start, scheduler.start, controllers.start,
 		func() error {
 			_, err := c.run(attachmentCRD, "kubectl", "create", "--validate=false", "-f", "-")
@@ -95,8 +95,8 @@ func (c *Cluster) boot() error {
 	return nil
 }
 
-func (c *Cluster) importImages() error {
-	archives, err := filepath.Glob(filepath.Join(c.state, "images", "*.tar"))
+func (c *Cluster) importImages(dir string) error {
+	archives, err := filepath.Glob(filepath.Join(dir, "*.tar"))
 	for _, archive := range archives {
 		_, failed := c.run("", "ctr", "-n", "k8s.io", "images", "import", "--local", archive)
 		err = errors.Join(err, failed)

@@ -31,11 +31,11 @@ func install(ctx context.Context, state string) error {
 	if err := errors.Join(build(ctx, tools, bin, cni), <-downloaded); err != nil {
 		return err
 	}
-	return errors.Join(packImage(ctx, bin, images), installKubernetes(ctx, tools))
+	return errors.Join(packImage(ctx, bin, ImageTag, images), installKubernetes(ctx, tools))
 }
 
 // packImage does as "make image" does, with the product's mains that are in bin.
-func packImage(ctx context.Context, bin, images string) error {
+func packImage(ctx context.Context, bin, tag, images string) error {
 	mains, err := filepath.Glob(filepath.Join(bin, "niclend*"))
 	if len(mains) == 0 {
 		return err
@@ -44,7 +44,7 @@ func packImage(ctx context.Context, bin, images string) error {
 	if err != nil {
 		return err
 	}
-	pack := []string{"run", "./adapters/deploy/mkimage", "-name", "niclend:" + ImageTag, "-o", filepath.Join(images, "niclend.tar")}
+	pack := []string{"run", "./adapters/deploy/mkimage", "-name", "niclend:" + tag, "-o", filepath.Join(images, "niclend.tar")}
 	return labenv.Run(ctx, repo, "go", append(pack, mains...)...)
 }
 

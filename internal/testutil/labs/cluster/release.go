@@ -32,6 +32,14 @@ type Release struct {
 	ends map[string]*corev1.ContainerStateTerminated
 }
 
+// ImportImage gives the node the image "niclend:TAG", with the product's mains that are in bin.
+func (c *Cluster) ImportImage(t testing.TB, bin, tag string) {
+	t.Helper()
+	images := t.TempDir()
+	c.must(t, packImage(t.Context(), bin, tag, images))
+	c.must(t, c.importImages(images))
+}
+
 // Install installs the chart, with more flags for helm, and uninstalls it when the test ends. It does not wait for the pods.
 func (c *Cluster) Install(t testing.TB, name string, flags ...string) *Release {
 	t.Helper()
@@ -66,6 +74,12 @@ func (r *Release) helm(t testing.TB, args ...string) {
 func (r *Release) Upgrade(t testing.TB, flags ...string) {
 	t.Helper()
 	r.helm(t, append([]string{"upgrade", r.Name, Chart, "--disable-openapi-validation", "--reset-then-reuse-values"}, flags...)...)
+}
+
+// AwaitRollout waits until a component's DaemonSet has only pods that are up to date and available.
+func (r *Release) AwaitRollout(t testing.TB, component string) {
+	t.Helper()
+	r.cluster.Run(t, "kubectl", "rollout", "status", "--namespace", ReleaseNamespace, "daemonset/"+r.Name+"-"+component)
 }
 
 // Roll is a rolling update that calls overlap while each of the daemons has an old and a new instance.

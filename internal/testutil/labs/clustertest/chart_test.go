@@ -185,9 +185,6 @@ func TestChartCNI(t *testing.T) {
 		})
 	}
 	release := installOnly(t, "cni", []string{"--interval=1s"})
-	awaitRollout := func() {
-		lab.Run(t, "kubectl", "rollout", "status", "--namespace", cluster.ReleaseNamespace, "daemonset/"+release.Name+"-cni")
-	}
 	release.Daemon("cni").Start(t)
 	expectFiles(map[string]string{"niclend-cni": ours, "amd-host-device": upstream, "host-device": upstream})
 	release.Upgrade(t, "--set=cni.dropIns={amd-host-device}")
@@ -199,7 +196,7 @@ func TestChartCNI(t *testing.T) {
 	spec.Annotations["k8s.v1.cni.cncf.io/networks"] = "careless"
 	pod := lab.RunPod(t, spec)
 
-	awaitRollout() // only a pod that is ready stays on to return NICs while the uninstaller refuses
+	release.AwaitRollout(t, "cni") // only a pod that is ready stays on to return NICs while the uninstaller refuses
 	release.Upgrade(t, "--set=cni.uninstall=true")
 	lab.Wait(t, "the uninstaller to refuse", func() error {
 		pods, err := lab.Client.CoreV1().Pods(cluster.ReleaseNamespace).List(context.Background(), metav1.ListOptions{})
@@ -224,5 +221,5 @@ func TestChartCNI(t *testing.T) {
 	pod.Delete(t)
 	expectAsBefore()
 	expectFiles(map[string]string{"niclend-cni": "", "amd-host-device": upstream, "amd-host-device.before-niclend": ""})
-	awaitRollout()
+	release.AwaitRollout(t, "cni")
 }

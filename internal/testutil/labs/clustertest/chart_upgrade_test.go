@@ -2,9 +2,6 @@ package clustertest
 
 import (
 	"os"
-	"path/filepath"
-	"slices"
-	"strings"
 	"testing"
 
 	"github.com/niclend/niclend/internal/testutil/labs/cluster"
@@ -16,8 +13,10 @@ func TestChartUpgradeAndRollback(t *testing.T) {
 	expectAsBefore := dpRemember(t)
 	chartBareNode(t)
 	first := chartRead(t, cluster.BinDir+"/niclend-cni")
-	next := first + "next"
-	chartImportImage(t, "next", next)
+	next, bin := first+"next", t.TempDir()
+	chartMust(t, os.CopyFS(bin, os.DirFS(cluster.BinDir)))
+	chartMust(t, os.WriteFile(bin+"/niclend-cni", []byte(next), 0o755))
+	lab.ImportImage(t, bin, "next")
 
 	release := lab.Install(t, "niclend", "--set=nri.enabled=true,cni.dropIns={amd-host-device},readinessPeriodSeconds=1",
 		"--set=apiServer.host="+cluster.NodeIP+",apiServer.port=443",
@@ -26,7 +25,7 @@ func TestChartUpgradeAndRollback(t *testing.T) {
 	expectRelease := func(tag, plugin string) {
 		t.Helper()
 		for _, component := range []string{"cni", "dra", "nri"} {
-			lab.Run(t, "kubectl", "rollout", "status", "--namespace", cluster.ReleaseNamespace, "daemonset/niclend-"+component)
+			release.AwaitRollout(t, component)
 			d := release.Daemon(component)
 			d.Start(t)
 			if image := d.Pod().Get(t).Spec.Containers[0].Image; image != "niclend:"+tag {
@@ -60,16 +59,4 @@ func TestChartUpgradeAndRollback(t *testing.T) {
 	pod.Delete(t)
 	lab.Wait(t, "the driver's files to go", draFilesGone)
 	expectAsBefore()
-}
-
-// chartImportImage gives the node an image of the product in which the CNI plugin has this content.
-func chartImportImage(t *testing.T, tag, plugin string) {
-	mains, err := filepath.Glob(cluster.BinDir + "/niclend*")
-	chartMust(t, err)
-	mains = slices.DeleteFunc(mains, func(path string) bool { return strings.HasSuffix(path, "/niclend-cni") })
-	dir := t.TempDir()
-	chartMust(t, os.WriteFile(dir+"/niclend-cni", []byte(plugin), 0o755))
-	pack := []string{"run", "./adapters/deploy/mkimage", "-name", "niclend:" + tag, "-o", dir + "/image.tar", dir + "/niclend-cni"}
-	lab.Run(t, "go", append(pack, mains...)...)
-	lab.Run(t, "ctr", "-n", "k8s.io", "images", "import", "--local", dir+"/image.tar")
 }
