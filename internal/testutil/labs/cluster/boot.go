@@ -67,8 +67,9 @@ func (c *Cluster) boot() error {
 		// With no node lifecycle controller either, a starved or restarted kubelet never taints the node.
 		"--disable-admission-plugins=TaintNodesByCondition")
 	c.Containerd = c.component("containerd", c.containerdReady, "--config", containerdFile)
-	c.Kubelet = c.component("kubelet", kubeletReady, "--config", kubeletFile, "--kubeconfig", Kubeconfig,
+	c.Kubelet = c.component("kubelet", c.kubeletReady, "--config", kubeletFile, "--kubeconfig", Kubeconfig,
 		"--node-ip", NodeIP+","+NodeIPv6, "-v=2")
+	c.Kubelet.prepare = c.markStatusStale
 	common := []string{"--kubeconfig", Kubeconfig, "--leader-elect=false", "--secure-port=0"}
 	scheduler := c.component("kube-scheduler", nil, common...)
 	controllers := c.component("kube-controller-manager", nil, append(common,
@@ -130,15 +131,6 @@ func writeCredentials() error {
 
 func (c *Cluster) apiServerReady() error {
 	return c.Client.Discovery().RESTClient().Get().AbsPath("/readyz").Timeout(10 * time.Second).Do(context.Background()).Error()
-}
-
-// kubeletReady looks at the device plugins' socket, which kubelet opens late in its start.
-func kubeletReady() error {
-	conn, err := net.Dial("unix", "/var/lib/kubelet/device-plugins/kubelet.sock")
-	if err != nil {
-		return err
-	}
-	return conn.Close()
 }
 
 func (c *Cluster) takesPods() error {

@@ -26,6 +26,7 @@ type Process struct {
 	program string
 	logPath string
 	system  bool
+	prepare func() error // called before a start, if not nil
 	ready   func() error // polled after a start, if not nil
 	cmd     *exec.Cmd
 	exited  chan struct{}
@@ -69,7 +70,8 @@ func (c *Cluster) register(p *Process) *Process {
 	return p
 }
 
-// Start starts the process unless it runs. For kubelet, containerd and the API server it waits until they serve.
+// Start starts the process unless it runs. For kubelet, containerd and the API server it waits until they serve,
+// and for kubelet until it has reported the node's status.
 func (p *Process) Start(t testing.TB) {
 	t.Helper()
 	p.cluster.must(t, p.start())
@@ -79,6 +81,11 @@ func (p *Process) Start(t testing.TB) {
 func (p *Process) start() error {
 	if p.Running() {
 		return nil
+	}
+	if p.prepare != nil {
+		if err := p.prepare(); err != nil {
+			return err
+		}
 	}
 	log, err := os.OpenFile(p.logPath, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o644)
 	if err != nil {

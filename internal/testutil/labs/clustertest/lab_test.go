@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -110,6 +111,20 @@ func TestLabRestarts(t *testing.T) {
 	if after := old.Sandbox(t); after != before {
 		t.Errorf("the sandbox was %v and is %v", before, after)
 	}
+}
+
+func TestLabNodeIsAsTheNewKubeletReportsIt(t *testing.T) {
+	args, before := lab.Kubelet.Args, lab.Node(t).Status.Capacity.Pods().Value()
+	t.Cleanup(func() { lab.Kubelet.Args = args })
+	expectAfterRestart := func(pods int64) {
+		lab.Kubelet.Args = append(slices.Clone(args), fmt.Sprint("--max-pods=", pods))
+		lab.Kubelet.Restart(t)
+		if got := lab.Node(t).Status.Capacity.Pods().Value(); got != pods {
+			t.Errorf("the node takes %d pods, want %d", got, pods)
+		}
+	}
+	expectAfterRestart(before + 1)
+	expectAfterRestart(before)
 }
 
 func TestLabSetCNI(t *testing.T) {
