@@ -48,6 +48,8 @@ func TestDRAAddressesFromIPAM(t *testing.T) {
 	host := netlab.Current(t)
 	host.IP(t, "route add 198.18.100.0/24 via 203.0.113.1")
 	allocations, socket := installWhereabouts(t), dhcplab.StartDaemon(t, cluster.CNIBinDir, host)
+	const hostLocalDir = "/var/lib/cni/networks/storage-with-ipam"
+	t.Cleanup(func() { draCheck(t, os.RemoveAll(hostLocalDir)) }) // or a second run goes on from the last address
 	driver := startDRA(t, draExamplePools)
 	lab.Apply(t, "examples/dra/ipam.yaml")
 	draIPAMTemplate(t, "static", `{type: static, addresses: [{address: 203.0.113.50/24}]}`)
@@ -65,8 +67,7 @@ func TestDRAAddressesFromIPAM(t *testing.T) {
 		draExpectAddress(t, pod, address)
 	}
 	// The plugins have run on the node's root, not in the driver's container.
-	const hostLocal = "/var/lib/cni/networks/storage-with-ipam/203.*"
-	if held, _ := filepath.Glob(hostLocal); len(held) != 2 || !strings.Contains(allocations(), "default/whereabouts") {
+	if held, _ := filepath.Glob(hostLocalDir + "/203.*"); len(held) != 2 || !strings.Contains(allocations(), "default/whereabouts") {
 		t.Errorf("host-local holds %v, and whereabouts %s", held, allocations())
 	}
 	t.Log("the pods end while the driver is dead")
@@ -76,7 +77,7 @@ func TestDRAAddressesFromIPAM(t *testing.T) {
 	}
 	driver.start(t)
 	lab.Wait(t, "the addresses to be released", func() error {
-		if held, _ := filepath.Glob(hostLocal); len(held) > 0 || strings.Contains(allocations(), "default/") {
+		if held, _ := filepath.Glob(hostLocalDir + "/203.*"); len(held) > 0 || strings.Contains(allocations(), "default/") {
 			return fmt.Errorf("host-local holds %v, and whereabouts %s", held, allocations())
 		}
 		return nil
