@@ -95,6 +95,10 @@ func differences() []difference {
 			if o.config["cniVersion"] != "1.1.0" {
 				o.rewrite(`^result.*"table":7.*`, "")
 			}
+			// Before version 0.3.0, a result lists that route without its table.
+			if i := slices.Index(o.theirs, `result.ip4.routes {"dst":"0.0.0.0/0","gw":"192.0.2.1"}`); i >= 0 && o.has("table 7") {
+				o.theirs = slices.Delete(o.theirs, i, i+1)
+			}
 		}},
 	}
 }

@@ -168,7 +168,7 @@ func TestSameAsHostDevice(t *testing.T) {
 	var mu sync.Mutex
 	seen, ran := map[string]bool{}, 0
 	const fixed = 150
-	var seeds []uint64
+	seeds := []uint64{53885664791051} // a carried route of another table, in a result before version 0.3.0
 	for seed := range uint64(fixed) {
 		seeds = append(seeds, seed)
 	}
