@@ -14,8 +14,9 @@ import (
 // unsolicited neighbour advertisements. It has the kernel send them, since
 // closing a packet socket takes as long as moving a link.
 //
-// On a link that is up without carrier yet, the kernel sends the IPv4
-// announcements once a second for three seconds, and IPv6 gets none.
+// On a link that is up without carrier yet, the kernel announces the primary IPv4
+// addresses once a second for three seconds, and no others. It stops at any change
+// of the link. So call Announce last, and once such a link has lost IFF_RUNNING too.
 //
 // For a moment it changes two sysctls and drops the link's permanent neighbours.
 // If the process is killed then, Restore puts them back.

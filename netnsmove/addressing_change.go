@@ -19,7 +19,9 @@ type addressAddition struct {
 	link    rtnl.Link
 	want    Addressing
 	podPlan *podnet.Plan
-	applied time.Time
+
+	applied     time.Time
+	unannounced bool
 }
 
 // plan takes the node's lock, so that no other NIC of the pod picks the same table meanwhile.
@@ -63,11 +65,17 @@ func (c *addressAddition) apply(context.Context) error {
 	displaced := describe(&podnet.Plan{State: ipstate.State{Routes: c.podPlan.Displaced}}).Routes
 	kept := slices.DeleteFunc(slices.Clone(link.Routes), func(r Route) bool { return slices.Contains(displaced, r) })
 	link.Routes, link.Rules = slices.Concat(kept, more.Routes), slices.Concat(link.Rules, more.Rules)
-	c.applied = time.Now()
-	return announce(c.pod, more)
+	c.applied, c.unannounced = time.Now(), len(more.Addresses) > 0
+	return nil
 }
 
 func (c *addressAddition) await(context.Context) (bool, error) {
+	if c.unannounced {
+		if done, err := awaitAnnouncement(c.pod, c.link.Index, c.applied); !done {
+			return false, err
+		}
+		c.unannounced = false
+	}
 	done, err := awaitGIDs(c.pod, c.record, c.applied)
 	if done {
 		c.record.Added.Pending, c.record.Addressed = false, true

@@ -53,7 +53,7 @@ func bringHome(ctx context.Context, b *returning, at *location) error {
 	if err := restoreLink(b, link, &want, only, nameLost); err != nil || b.resume == nil || len(b.resume.Left) > 0 {
 		return errors.Join(otherErr, err)
 	}
-	return errors.Join(otherErr, finishLink(host, r, link.Index))
+	return errors.Join(otherErr, finishLink(b, link.Index))
 }
 
 // restoreEarly sets the MAC before the move, as a network manager may know the link by it, and the
@@ -120,19 +120,32 @@ func restoreLink(b *returning, link rtnl.Link, want *ipstate.State, only []ipsta
 }
 
 // finishLink announces a link that is whole again, and takes its tag off.
-func finishLink(host *netns, r *record, index int) error {
-	link, err := host.conn.LinkByIndex(index)
-	if err != nil {
-		return err
+func finishLink(b *returning, index int) error {
+	host, r := b.tx.host, b.record
+	untag := func() error {
+		if r.Link.Tag == "" {
+			return nil
+		}
+		return dropAltName(host, index, r.Link.Tag)
 	}
-	// Announcing borrows two sysctls, which only a full state could mend after a crash.
-	if len(r.state.Addresses) > 0 && len(r.state.Sysctls) > 0 {
+	link, err := host.conn.LinkByIndex(index)
+	switch {
+	case err != nil:
+		return err
+	case len(r.state.Addresses) == 0 || len(r.state.Sysctls) == 0:
+		return untag() // announcing borrows two sysctls, which only a full state could mend after a crash
+	case link.Carrier(): // the tag stays until those are back
 		if err := host.state.Announce(link.Name); err != nil {
 			return err
 		}
-	}
-	if r.Link.Tag == "" {
+		return untag()
+	case link.LosingCarrier() && !b.final:
+		b.waitFor("link", "announcement", "the kernel has yet to act on the loss of carrier")
 		return nil
 	}
-	return dropAltName(host, index, r.Link.Tag)
+	// Without carrier, a change of altnames would end the announcements.
+	if err := untag(); err != nil {
+		return err
+	}
+	return host.state.Announce(link.Name)
 }

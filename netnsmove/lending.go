@@ -158,8 +158,10 @@ func (l *lending) await(ctx context.Context) (done bool, err error) {
 			if done, err = l.awaitCarrier(ctx); !done {
 				return false, err
 			}
-			if err := announce(c.pod, r.Interface); err != nil {
-				return false, err
+			if len(r.Interface.Addresses) > 0 {
+				if done, err = awaitAnnouncement(c.pod, r.Link.PodIndex, l.applied); !done {
+					return false, err
+				}
 			}
 			l.announced = time.Now()
 		}
@@ -189,9 +191,14 @@ func (l *lending) awaitCarrier(ctx context.Context) (bool, error) {
 	return false, ctx.Err()
 }
 
-func announce(pod *netns, link Interface) error {
-	if len(link.Addresses) == 0 {
-		return nil
+// awaitAnnouncement announces a link's addresses as soon as the kernel will not drop
+// the announcement over a loss of carrier.
+func awaitAnnouncement(pod *netns, index int, since time.Time) (done bool, _ error) {
+	const linkwatchDelay = 2 * time.Second // twice the kernel's own
+	link, err := pod.conn.LinkByIndex(index)
+	if err != nil || link.LosingCarrier() && time.Since(since) < linkwatchDelay {
+		return false, err
 	}
-	return pod.state.Announce(link.Name)
+	err = pod.state.Announce(link.Name)
+	return err == nil, err
 }

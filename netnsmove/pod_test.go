@@ -227,6 +227,18 @@ func TestAddressesAreAnnounced(t *testing.T) {
 	}
 }
 
+func TestReturnWithoutCarrierIsAnnouncedLater(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	n.Host.IP(t, "sysctl ipv4/neigh/nic0/mcast_solicit=30") // three tries are too few for a busy machine
+	req := n.request("nic0")
+	n.lend(req)
+	n.Switch.IP(t, "link set sw-nic0 down")
+	n.giveBack(req.Owner)
+	n.Switch.IP(t, "link set sw-nic0 up")
+	n.Switch.Tap(t, "sw-nic0").WaitAnnounced(t, "192.0.2.10")
+}
+
 func TestCheck(t *testing.T) {
 	for name, c := range map[string]struct{ meddle, fault string }{
 		"sbr and tuning": {meddle: `route del 198.18.0.0/16; route add 198.18.0.0/16 via 192.0.2.1 table 100

@@ -49,6 +49,10 @@ func (l *Link) Up() bool { return l.Flags&unix.IFF_UP != 0 }
 // Carrier reports whether the link is up and has carrier.
 func (l *Link) Carrier() bool { return l.Flags&unix.IFF_LOWER_UP != 0 }
 
+// LosingCarrier reports whether the link has lost its carrier and the kernel has yet to act on
+// that, which takes up to a second. Linux 6.12 acts before it answers a request for one link.
+func (l *Link) LosingCarrier() bool { return l.Flags&unix.IFF_RUNNING != 0 && !l.Carrier() }
+
 // VRFTable returns the table of a VRF, and zero for any other link.
 func (l *Link) VRFTable() uint32 {
 	if l.Kind != "vrf" {

@@ -6,7 +6,6 @@ import (
 	"os"
 	"strings"
 	"testing"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -158,20 +157,6 @@ func TestCarrierComesLater(t *testing.T) {
 	}
 	guest.SetCarrier(t, r.nic, true)
 	restored()
-}
-
-func TestAnnouncedWhenCarrierIsLate(t *testing.T) {
-	r := newRig(t, vm.Virtio)
-	tap := r.far.Tap(t, r.nic.Peer)
-	guest.SetCarrier(t, r.nic, false)
-	// The kernel's three tries are a second apart, too few for an emulated machine.
-	req := r.request()
-	req.Config.WaitForCarrier, req.Config.Sysctls = "", map[string]string{"ipv4.neigh.mcast_solicit": "30"}
-	r.lend(req)
-	time.Sleep(200 * time.Millisecond)
-	guest.SetCarrier(t, r.nic, true)
-	tap.WaitAnnounced(t, "192.0.2.10")
-	r.giveBack()
 }
 
 func TestTakeOver(t *testing.T) {
