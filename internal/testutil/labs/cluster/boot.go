@@ -137,7 +137,7 @@ func (c *Cluster) takesPods() error {
 	ctx, core := context.Background(), c.Client.CoreV1()
 	_, accountErr := core.ServiceAccounts(metav1.NamespaceDefault).Get(ctx, "default", metav1.GetOptions{})
 	_, rootErr := core.ConfigMaps(metav1.NamespaceDefault).Get(ctx, "kube-root-ca.crt", metav1.GetOptions{})
-	node, nodeErr := core.Nodes().Get(ctx, NodeName, metav1.GetOptions{})
+	node, nodeErr := c.node()
 	if err := errors.Join(accountErr, rootErr, nodeErr); err != nil {
 		return err
 	}

@@ -115,9 +115,13 @@ func (c *Cluster) Wait(t testing.TB, what string, check func() error) {
 // Node returns the node as the API server has it now.
 func (c *Cluster) Node(t testing.TB) *corev1.Node {
 	t.Helper()
-	node, err := c.Client.CoreV1().Nodes().Get(context.Background(), NodeName, metav1.GetOptions{})
+	node, err := c.node()
 	c.must(t, err)
 	return node
+}
+
+func (c *Cluster) node() (*corev1.Node, error) {
+	return c.Client.CoreV1().Nodes().Get(context.Background(), NodeName, metav1.GetOptions{})
 }
 
 // WaitAllocatable waits until the node offers n of a resource.

@@ -6,7 +6,6 @@ import (
 	"net"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // markStatusStale blanks a field of the node's status that kubelet fills in with every report.
@@ -21,7 +20,7 @@ func (c *Cluster) markStatusStale() error {
 
 // kubeletReady returns nil once kubelet has reported the node's status and takes device plugins.
 func (c *Cluster) kubeletReady() error {
-	node, err := c.Client.CoreV1().Nodes().Get(context.Background(), NodeName, metav1.GetOptions{})
+	node, err := c.node()
 	if err != nil {
 		return err
 	}

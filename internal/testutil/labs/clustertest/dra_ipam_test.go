@@ -50,6 +50,10 @@ func TestDRAAddressesFromIPAM(t *testing.T) {
 	allocations, socket := installWhereabouts(t), dhcplab.StartDaemon(t, cluster.CNIBinDir, host)
 	const hostLocalDir = "/var/lib/cni/networks/storage-with-ipam"
 	t.Cleanup(func() { draCheck(t, os.RemoveAll(hostLocalDir)) }) // or a second run goes on from the last address
+	leases := func() []string {
+		held, _ := filepath.Glob(hostLocalDir + "/203.*") // only a bad pattern is an error
+		return held
+	}
 	driver := startDRA(t, draExamplePools)
 	lab.Apply(t, "examples/dra/ipam.yaml")
 	draIPAMTemplate(t, "static", `{type: static, addresses: [{address: 203.0.113.50/24}]}`)
@@ -67,7 +71,7 @@ func TestDRAAddressesFromIPAM(t *testing.T) {
 		draExpectAddress(t, pod, address)
 	}
 	// The plugins have run on the node's root, not in the driver's container.
-	if held, _ := filepath.Glob(hostLocalDir + "/203.*"); len(held) != 2 || !strings.Contains(allocations(), "default/whereabouts") {
+	if held := leases(); len(held) != 2 || !strings.Contains(allocations(), "default/whereabouts") {
 		t.Errorf("host-local holds %v, and whereabouts %s", held, allocations())
 	}
 	t.Log("the pods end while the driver is dead")
@@ -77,7 +81,7 @@ func TestDRAAddressesFromIPAM(t *testing.T) {
 	}
 	driver.start(t)
 	lab.Wait(t, "the addresses to be released", func() error {
-		if held, _ := filepath.Glob(hostLocalDir + "/203.*"); len(held) > 0 || strings.Contains(allocations(), "default/") {
+		if held := leases(); len(held) > 0 || strings.Contains(allocations(), "default/") {
 			return fmt.Errorf("host-local holds %v, and whereabouts %s", held, allocations())
 		}
 		return nil
