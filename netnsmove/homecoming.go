@@ -134,7 +134,8 @@ func finishLink(b *returning, index int) error {
 		return err
 	case len(r.state.Addresses) == 0 || len(r.state.Sysctls) == 0:
 		return untag() // announcing borrows two sysctls, which only a full state could mend after a crash
-	case link.Carrier(): // the tag stays until those are back
+	case link.Carrier():
+		// The tag goes last, so that the link is found if a crash leaves its sysctls borrowed.
 		if err := host.state.Announce(link.Name); err != nil {
 			return err
 		}
