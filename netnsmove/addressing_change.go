@@ -20,7 +20,7 @@ type addressAddition struct {
 	want    Addressing
 	podPlan *podnet.Plan
 
-	applied, announced time.Time
+	announcement announcement
 }
 
 // plan takes the node's lock, so that no other NIC of the pod picks the same table meanwhile.
@@ -64,20 +64,15 @@ func (c *addressAddition) apply(context.Context) error {
 	displaced := describe(&podnet.Plan{State: ipstate.State{Routes: c.podPlan.Displaced}}).Routes
 	kept := slices.DeleteFunc(slices.Clone(link.Routes), func(r Route) bool { return slices.Contains(displaced, r) })
 	link.Routes, link.Rules = slices.Concat(kept, more.Routes), slices.Concat(link.Rules, more.Rules)
-	c.applied = time.Now()
+	c.announcement = announcement{
+		pod: c.pod, record: c.record, index: c.link.Index,
+		addresses: len(c.podPlan.State.Addresses), applied: time.Now(),
+	}
 	return nil
 }
 
 func (c *addressAddition) await(context.Context) (bool, error) {
-	if c.announced.IsZero() {
-		if len(c.podPlan.State.Addresses) > 0 {
-			if done, err := awaitAnnouncement(c.pod, c.link.Index, c.applied); !done {
-				return false, err
-			}
-		}
-		c.announced = time.Now()
-	}
-	done, err := awaitGIDs(c.pod, c.record, c.announced)
+	done, err := c.announcement.await()
 	if done {
 		c.record.Added.Pending, c.record.Addressed = false, true
 	}

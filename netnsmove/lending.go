@@ -26,7 +26,7 @@ type lending struct {
 
 	begun         bool // its record is written, so it has to be undone
 	applied       time.Time
-	announced     time.Time
+	announcement  announcement
 	lateMAC       *lateMAC // set while a VF has yet to show its address
 	softRDMATried int      // how many of the record's have been dealt with
 }
@@ -120,6 +120,10 @@ func (l *lending) apply(ctx context.Context) error {
 	}
 	err = l.attachment.attach(ctx, l)
 	l.applied = time.Now()
+	l.announcement = announcement{
+		pod: l.claim.pod, record: l.record, index: l.record.Link.PodIndex,
+		addresses: len(l.record.Interface.Addresses), applied: l.applied,
+	}
 	return err
 }
 
@@ -143,29 +147,13 @@ func (l *lending) setUpPod(index int, name string) error {
 	return nil
 }
 
-// await waits for a VF's MAC, for software RDMA devices, and for carrier if the Config says so.
-// It announces the addresses, and then gives the kernel a moment to make their GIDs.
 func (l *lending) await(ctx context.Context) (done bool, err error) {
 	c, r := l.claim, l.record
 	if !c.reserves() && r.hasLink() {
-		if l.announced.IsZero() {
-			if done, err = l.lateMAC.await(ctx, time.Now()); !done {
-				return false, err
-			}
-			if done, err = l.awaitSoftRDMA(); !done {
-				return false, err
-			}
-			if done, err = l.awaitCarrier(ctx); !done {
-				return false, err
-			}
-			if len(r.Interface.Addresses) > 0 {
-				if done, err = awaitAnnouncement(c.pod, r.Link.PodIndex, l.applied); !done {
-					return false, err
-				}
-			}
-			l.announced = time.Now()
+		if done, err = l.awaitLink(ctx); !done {
+			return false, err
 		}
-		if done, err = awaitGIDs(c.pod, r, l.announced); !done {
+		if done, err = l.announcement.await(); !done {
 			return false, err
 		}
 	}
@@ -174,6 +162,21 @@ func (l *lending) await(ctx context.Context) (done bool, err error) {
 		r.Reservation, r.ReservationLabels = c.request.Reservation, r.Labels
 	}
 	return true, nil
+}
+
+// awaitLink waits for what comes before the announcement: a VF's MAC, software RDMA
+// devices, and carrier if the Config says so.
+func (l *lending) awaitLink(ctx context.Context) (done bool, err error) {
+	if !l.announcement.made.IsZero() {
+		return true, nil
+	}
+	if done, err = l.lateMAC.await(ctx, time.Now()); !done {
+		return false, err
+	}
+	if done, err = l.awaitSoftRDMA(); !done {
+		return false, err
+	}
+	return l.awaitCarrier(ctx)
 }
 
 func (l *lending) awaitCarrier(ctx context.Context) (bool, error) {
@@ -189,16 +192,4 @@ func (l *lending) awaitCarrier(ctx context.Context) (bool, error) {
 		return false, fmt.Errorf("%w after %s", ErrNoCarrier, limit)
 	}
 	return false, ctx.Err()
-}
-
-// awaitAnnouncement announces a link's addresses as soon as the kernel will not drop
-// the announcement over a loss of carrier.
-func awaitAnnouncement(pod *netns, index int, since time.Time) (done bool, _ error) {
-	const linkwatchDelay = 2 * time.Second // twice the kernel's own
-	link, err := pod.conn.LinkByIndex(index)
-	if err != nil || link.LosingCarrier() && time.Since(since) < linkwatchDelay {
-		return false, err
-	}
-	err = pod.state.Announce(link.Name)
-	return err == nil, err
 }
